@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -22,6 +23,8 @@ _LONGEST_BUILD_SECONDS = 48 * 3600
 NINJA_PROGRESS = re.compile(r"\[(\d+)/(\d+)\] ")
 # setuptools packs whatever it finds in these, also files that the source no longer has.
 _STAGING = ("build/lib", "build/lib.*", "build/bdist.*")
+# `python -P -m build`, which Python 3.10 lacks: the tree's own build folder must not be imported.
+_RUN_BUILD = "import runpy, sys; del sys.path[0]; runpy.run_module('build', run_name='__main__')"
 
 
 def job_count(cores: int, free_bytes: int, memory_per_job_gb: float) -> int:
@@ -61,13 +64,31 @@ def prepare_tree(work: Workspace, target: Target, log: Log) -> tuple[Path, Venv]
     return source, venv
 
 
-def build_variables(work: Workspace, target: Target, source: Path, jobs: int) -> dict[str, str]:
-    values = {
+def _placeholders(work: Workspace, target: Target, source: Path, jobs: int) -> dict[str, str]:
+    numbers = (re.sub(r"[^0-9]", "", architecture) for architecture in work.plan.architectures)
+    return {
         "version": target.version,
         "source": work.host.path(source),
         "cuda": work.plan.stack.cuda,
-        "jobs": jobs,
+        "jobs": str(jobs),
+        "capabilities": ";".join(numbers),
     }
+
+
+def _cmake_steps(
+    work: Workspace, target: Target, source: Path, jobs: int
+) -> Iterator[list[str | Path]]:
+    """The recipe's CMake steps. Each builds in build/cmake-<its number>."""
+    values = _placeholders(work, target, source, jobs)
+    values["source"] = values["source"].replace("\\", "/")
+    for number, step in enumerate(target.recipe.build.cmake, 1):
+        options = (option.format_map(values) for option in step.options)
+        yield ["cmake", "-S", step.folder or ".", "-B", f"build/cmake-{number}", *options]
+        yield ["cmake", "--build", f"build/cmake-{number}"]
+
+
+def build_variables(work: Workspace, target: Target, source: Path, jobs: int) -> dict[str, str]:
+    values = _placeholders(work, target, source, jobs)
     return {
         "TORCH_CUDA_ARCH_LIST": ";".join(work.plan.architectures),
         "MAX_JOBS": str(jobs),
@@ -98,9 +119,10 @@ def compile_wheel(compilers: Compilers, target: Target) -> tuple[Path, KernelRec
     with work.log(target.label) as log:
         source, venv = prepare_tree(work, target, log)
         out = source.parent / "out"
-        for path in (out, *(path for pattern in _STAGING for path in source.glob(pattern))):
+        project = source / target.recipe.build.folder
+        for path in (out, *(path for pattern in _STAGING for path in project.glob(pattern))):
             remove(path)
-        _forget_other_toolchains(compilers, source)
+        _forget_other_toolchains(compilers, source, project)
         jobs = jobs_for(work, target)
         with work.report.step(f"{target.label}: compile with {jobs} jobs") as step:
 
@@ -109,32 +131,49 @@ def compile_wheel(compilers: Compilers, target: Target) -> tuple[Path, KernelRec
                 if match := NINJA_PROGRESS.match(line):
                     step.advance(int(match[1]), int(match[2]))
 
-            build = ["-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check"]
-            result = compilers.run(
-                [venv.python, "-P", *build, "--outdir", out],
-                cwd=source,
-                env=build_variables(work, target, source, jobs),
-                first_on_path=[venv.scripts],
-                # Started by a compile instead, it would hold ninja's pipe open for ever.
-                service=["sccache", "--start-server"],
-                timeout=_LONGEST_BUILD_SECONDS,
-                on_line=on_line,
-            )
+            build = ["--wheel", "--no-isolation", "--skip-dependency-check"]
+            pack: list[str | Path] = [
+                venv.python,
+                "-c",
+                _RUN_BUILD,
+                *build,
+                "--outdir",
+                out,
+                project,
+            ]
+            for command in (*_cmake_steps(work, target, source, jobs), pack):
+                result = compilers.run(
+                    command,
+                    cwd=source,
+                    env=build_variables(work, target, source, jobs),
+                    first_on_path=[venv.scripts],
+                    # Started by a compile instead, it would hold ninja's pipe open for ever.
+                    service=["sccache", "--start-server"],
+                    timeout=_LONGEST_BUILD_SECONDS,
+                    on_line=on_line,
+                )
+                if result.code:
+                    break
             wheels = list(out.glob("*.whl"))
             if result.code or len(wheels) != 1:
                 raise log.failure(f"{target.label} did not build")
         with work.report.step(f"{target.label}: record the kernels"):
-            commands = nvcc_commands(compilers, source, venv, log)
+            commands = nvcc_commands(compilers, source, venv, log, project)
             units = tuple(unit for command in commands if (unit := command.unit()))
     return wheels[0], KernelRecord(units=units)
 
 
-def _forget_other_toolchains(compilers: Compilers, source: Path) -> None:
+def _forget_other_toolchains(compilers: Compilers, source: Path, project: Path) -> None:
     """CMake remembers its compilers and ninja does not watch them, so start afresh on a change."""
     stack = compilers.work.plan.stack
     key = fingerprint(
-        compilers.msvc.identity(),
+        compilers.msvc.identity() + compilers.work.toolkit.identity(),
         compilers.work.host.path(compilers.msvc.toolset),
         stack.model_dump(include={"toolkit", "tools"}),
     )
-    once(source.parent / ".toolchain", key, lambda: remove(source / "build"))
+
+    def forget() -> None:
+        remove(source / "build")
+        remove(project / "build")
+
+    once(source.parent / ".toolchain", key, forget)

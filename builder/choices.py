@@ -1,7 +1,7 @@
 """Turns what a user typed for Pythons, GPUs and packages into a stack's own names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from builder.errors import InputError
 from builder.stack import Stack, python_order
@@ -54,14 +54,18 @@ def spell_architectures(values: Iterable[str]) -> tuple[str, ...]:
     return tuple(arch + "+PTX" * ptx[arch] for arch in sorted(ptx, key=float))
 
 
-def choose_architectures(stack: Stack, values: Iterable[str], force: bool) -> tuple[str, ...]:
+def choose_architectures(
+    stack: Stack, values: Iterable[str], force: bool, elsewhere: Callable[[str], str] | None = None
+) -> tuple[str, ...]:
+    """`elsewhere` gives advice for an architecture that only another stack has."""
     known = stack.architectures
     chosen = spell_architectures(values) or spell_architectures(known.default)
     for arch in (arch.removesuffix("+PTX") for arch in chosen):
         if arch not in known.supported:
             raise InputError(
                 f"the CUDA {stack.cuda} stack has no GPU architecture {arch}",
-                f"Supported: {', '.join(known.supported)}, each with or without +PTX.",
+                f"Supported: {', '.join(known.supported)}, each with or without +PTX. "
+                + (elsewhere(arch) if elsewhere else ""),
             )
         if arch not in known.compiled and not force:
             raise InputError(
@@ -81,3 +85,8 @@ def choose_packages(stack: Stack, values: Iterable[str]) -> list[str]:
                 f"It has: {', '.join(stack.packages)}.",
             )
     return names or list(stack.packages)
+
+
+def choose_from_source(stack: Stack, values: Iterable[str]) -> set[str]:
+    """Names, and `all` for every package that has a source. The default is none."""
+    return {word if word == "all" else choose_packages(stack, [word])[0] for word in _split(values)}

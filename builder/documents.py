@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from builder.errors import InputError
@@ -30,6 +30,11 @@ class Model(BaseModel):
 
 
 M = TypeVar("M", bound=Model)
+
+
+def optional(default: object) -> Any:
+    """A field that is dumped only when it is used, so adding it changes no hash of a document."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 def read_text(path: Path, limit: int) -> str:

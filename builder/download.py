@@ -1,5 +1,7 @@
 """Downloads one file, with resume, retries and a hash check."""
 
+import queue
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -7,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
-from builder.errors import WinbuildError
-from builder.files import sha256_file
+from builder.errors import WinbuildError, redact
+from builder.files import move, remove, sha256_file
 
 ATTEMPTS = 5
 FIRST_PAUSE_SECONDS = 0.5
@@ -19,13 +21,13 @@ _WORTH_RETRYING = frozenset({408, 429, 500, 502, 503, 504})
 
 def download(
     url: str,
-    sha256: str,
+    sha256: str | None,
     path: Path,
     *,
     signed_in: str | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> None:
-    """Save `url` as `path`, which exists only once its hash is right.
+    """Save `url` as `path`, which exists only once its hash is right. None accepts any.
 
     `signed_in` is an address whose credentials apply if `url` is on the same server.
     """
@@ -36,6 +38,8 @@ def download(
     for attempt in range(ATTEMPTS):
         if attempt:
             time.sleep(FIRST_PAUSE_SECONDS * 2 ** (attempt - 1))
+        if sha256 is None:
+            remove(partial)  # nothing would show that two parts do not belong together
         resumed = partial.exists()
         try:
             _transfer(url, partial, auth, progress)
@@ -48,10 +52,10 @@ def download(
             cause = str(error)
             continue
         found = sha256_file(partial)
-        if found == sha256:
-            partial.replace(path)
+        if sha256 in (found, None):
+            move(partial, path)
             return
-        partial.unlink()
+        remove(partial)
         cause = "the part kept from an earlier download was damaged"
         if not resumed:
             raise WinbuildError(
@@ -62,6 +66,35 @@ def download(
         f"{url}: cannot download: {cause}",
         "Check the address, the network and any proxy, then run the command again. It resumes.",
     )
+
+
+def read_promptly(address: str, limit: int, seconds: float) -> bytes:
+    """A small file, in one attempt. A firewall that drops packets costs no more than `seconds`."""
+    url, answers = redact(address), queue.SimpleQueue[bytes | str]()
+
+    def ask() -> None:
+        try:
+            auth = _credentials(url, address)
+            with requests.get(url, auth=auth, stream=True, timeout=seconds) as response:
+                response.raise_for_status()
+                body = b""
+                for chunk in response.iter_content(1 << 16):
+                    if len(body := body + chunk) > limit:
+                        break
+            answers.put(body if len(body) <= limit else f"over the limit of {limit >> 20} MiB")
+        except requests.HTTPError as error:
+            answers.put(f"the server answered {error.response.status_code}")
+        except requests.RequestException as error:
+            answers.put(f"no connection ({type(error).__name__})")
+
+    threading.Thread(target=ask, daemon=True).start()
+    try:
+        answer = answers.get(timeout=seconds)
+    except queue.Empty:
+        answer = f"no answer in {seconds:.0f} seconds"
+    if isinstance(answer, str):
+        raise WinbuildError(f"{url}: {answer}")
+    return answer
 
 
 def same_server(*urls: str) -> bool:

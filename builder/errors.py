@@ -1,7 +1,9 @@
 """The errors a user is meant to see. `builder.cli.main` catches them, once."""
 
+import os
 import re
 
+LONG_PATH_PREFIX = "\\\\?\\"
 _USERINFO = re.compile(r"(?<=://)[^/\s]+@")
 
 
@@ -29,8 +31,10 @@ class InputError(WinbuildError):
 
 def from_os_error(error: OSError) -> WinbuildError:
     """Explain a refusal by the operating system, such as a full disk."""
-    where = f"{error.filename}: " if error.filename else ""
+    where = f"{error.filename}: ".removeprefix(LONG_PATH_PREFIX) if error.filename else ""
+    check = "Check free space and permissions there"
+    if os.name == "nt" and isinstance(error, PermissionError):
+        check = "Close what has it open, or exclude its folder from the virus scanner"
     return WinbuildError(
-        f"{where}{error.strerror or error}",
-        "Check free space and permissions there, then run the command again. It resumes.",
+        f"{where}{error.strerror or error}", f"{check}, then run the command again. It resumes."
     )

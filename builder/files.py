@@ -6,8 +6,44 @@ import json
 import os
 import shutil
 import stat
+import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from builder.errors import LONG_PATH_PREFIX
+
+PATIENCE_SECONDS = 20.0
+# Access denied, sharing violation, lock violation, folder not empty, file is mapped.
+_HELD = frozenset({5, 32, 33, 145, 1224})
+
+
+def patiently(action: Callable[[], object]) -> None:
+    """Retry while Windows says that a file is in use: a virus scanner opens every new one."""
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.01
+    while True:
+        try:
+            action()
+        except OSError as error:
+            # open() goes through the C runtime, which reports all of them as EACCES.
+            held = getattr(error, "winerror", None) in _HELD or isinstance(error, PermissionError)
+            if not (held and os.name == "nt") or time.monotonic() > deadline:
+                raise
+            time.sleep(pause := min(pause * 2, 1))
+        else:
+            return
+
+
+def any_length(path: Path) -> Path:
+    """`path` in the form that Windows takes past 260 characters, whatever its settings."""
+    if sys.platform == "win32" and not str(path).startswith(LONG_PATH_PREFIX):
+        full = os.path.abspath(path)  # noqa: PTH100 (the prefix switches off all normalising)
+        return Path(LONG_PATH_PREFIX + ("UNC" + full[1:] if full.startswith("\\\\") else full))
+    return path
+
+
+def move(source: Path, target: Path) -> None:
+    patiently(lambda: source.replace(target))
 
 
 def sha256_file(path: Path) -> str:
@@ -27,9 +63,9 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         yield temporary
-        temporary.replace(path)
+        move(temporary, path)
     finally:
-        temporary.unlink(missing_ok=True)
+        remove(temporary)
 
 
 def holds(path: Path, data: bytes) -> bool:
@@ -47,6 +83,10 @@ def write_file(path: Path, content: str | bytes) -> None:
 
 def remove(path: Path) -> None:
     """Delete a file or a tree if it exists, read-only files included."""
+    patiently(lambda: _remove(any_length(path)))
+
+
+def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         try:
             shutil.rmtree(path)
@@ -55,12 +95,16 @@ def remove(path: Path) -> None:
                 child.chmod(stat.S_IRWXU)
             shutil.rmtree(path)
     else:
-        path.unlink(missing_ok=True)
+        try:
+            path.unlink(missing_ok=True)
+        except PermissionError:
+            path.chmod(stat.S_IRWXU)
+            path.unlink()
 
 
 def once(stamp: Path, key: str, work: Callable[[], object]) -> None:
     """Do `work` unless `stamp` says that it was finished for `key`."""
     if not holds(stamp, key.encode()):
-        stamp.unlink(missing_ok=True)
+        remove(stamp)
         work()
         write_file(stamp, key)

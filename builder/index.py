@@ -69,7 +69,7 @@ def write_index(dist: Path, manifest: Manifest) -> None:
     for pattern in (lockfiles.pylock_name("*"), lockfiles.requirements_name("*")):
         for path in dist.glob(f"locks/{pattern}"):
             if path.name not in locks:
-                path.unlink()
+                remove(path)
 
 
 def _anchor(dist: Path, file: Wheel | Link, oldest_python: str) -> str:

@@ -61,12 +61,18 @@ def resolve(
     return Lock(key=lock_key(work, wheels), install=tuple(sorted(names.values())), links=links)
 
 
+def locate_cuda_torch(work: Workspace, python: str) -> Link:
+    """Its wheel on PyTorch's index, with the hash that the index gives."""
+    torch = work.plan.stack.torch.packages[:1]
+    return _links(_compile(work, python, [], torch, ["--no-deps"])[0])[0]
+
+
 def _compile(
     work: Workspace, python: str, ours: list[str], cuda: Collection[str], options: list[str]
 ) -> list[Package]:
     torch = work.plan.stack.torch
     index = _torch_index(work)
-    pinned = work.plan.torch if cuda else torch.version
+    pinned = f"{torch.version}+{work.plan.stack.name}" if cuda else torch.version
     project = {
         "project": {"name": "winbuild-lock", "version": "0", "dependencies": [*ours, *cuda]},
         "tool": {

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 from builder.errors import WinbuildError, redact
+from builder.files import move
 
 # Most telling first. After a compiler's error come pages of tracebacks that only repeat "failed".
 _ERRORS = (
@@ -58,6 +59,6 @@ def open_log(path: Path) -> Iterator[Log]:
     """Start a log. The one before it is kept beside it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists():
-        path.replace(path.with_suffix(".previous.log"))
+        move(path, path.with_suffix(".previous.log"))
     with path.open("w", encoding="utf-8", errors="replace", buffering=1) as stream:
         yield Log(path, stream)

@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from builder.documents import Model, read_json, validate
+from builder.documents import Model, optional, read_json, validate
 from builder.files import write_file
-from builder.pins import InnerPath, Name, PythonVersion, Sha256
+from builder.pins import Commit, InnerPath, Name, Pin, PythonVersion, Sha256, is_commit
 from builder.plan import Origin
 from builder.recipe import Omission
 
@@ -17,7 +17,19 @@ _ADVICE = "Delete the file and run winbuild build again: stored wheels are not c
 
 class Input(Model):
     name: str
-    sha256: Sha256
+    sha256: Sha256 | None = optional(None)
+    commit: Commit | None = optional(None)
+
+    @classmethod
+    def of(cls, pin: Pin, python: str) -> "Input":
+        digest = pin.digest(python)
+        return cls.model_validate(
+            {"name": str(pin), "commit" if is_commit(digest) else "sha256": digest}
+        )
+
+    @property
+    def digest(self) -> str:
+        return self.commit or self.sha256 or ""
 
 
 class BuildRecord(Model):

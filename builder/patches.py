@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +36,8 @@ class Change:
 class Patch:
     path: Path
     text: str
+    # If given, folders of the source and where a wheel has them. Other files are not in the wheel.
+    installs: tuple[tuple[str, str], ...] = ()
 
     @cached_property
     def sha256(self) -> str:
@@ -51,7 +53,16 @@ class Patch:
             raise InputError(f"{self.path}: not a patch in git's format ({error})", _REDO) from None
         if not changes:
             raise InputError(f"{self.path}: changes no file", _REDO)
-        return changes
+        if not self.installs:
+            return changes
+        moved = (Change(self._installed(c.old), self._installed(c.new), c.hunks) for c in changes)
+        return tuple(change for change in moved if change.old or change.new)
+
+    def _installed(self, name: str | None) -> str | None:
+        for source, wheel in sorted(self.installs, reverse=True):  # the deepest folder first
+            if name and name.startswith(f"{source}/"):
+                return wheel + name.removeprefix(source)
+        return None
 
     def _change(self, item: pygit2.Patch) -> Change:
         delta = item.delta
@@ -91,6 +102,12 @@ def load_series(folder: Path) -> tuple[Patch, ...]:
         if not re.fullmatch(r"[0-9]{4}-.+\.patch", path.name):
             raise InputError(f"{path}: not named NNNN-subject.patch", "Rename or remove it.")
     return tuple(Patch(path, _ended(read_text(path, MAX_PATCH_BYTES))) for path in paths)
+
+
+def for_wheel(series: Iterable[Patch], installs: Mapping[str, str]) -> tuple[Patch, ...]:
+    """What a series that was written against the source does to the publisher's wheel."""
+    moved = (Patch(patch.path, patch.text, tuple(installs.items())) for patch in series)
+    return tuple(patch for patch in moved if not installs or patch.changes)
 
 
 def _ended(text: str) -> str:

@@ -6,10 +6,10 @@ from typing import Annotated, Self
 from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
-from pydantic import AfterValidator, BeforeValidator, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from builder.archives import unsafe_reason
-from builder.documents import Model
+from builder.documents import Model, optional
 from builder.errors import InputError
 
 
@@ -41,7 +41,25 @@ def _public_url(value: str) -> str:
     return value
 
 
+def _commit(value: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{40}", value):
+        raise ValueError("a commit is 40 hexadecimal digits; give a branch or a tag as ref")
+    return value.lower()
+
+
+def _one_group(value: str) -> str:
+    try:
+        groups = re.compile(value).groups
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    if groups != 1:
+        raise ValueError("put the wanted text in one pair of parentheses")
+    return value
+
+
 ANY_PYTHON = "*"
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
+Commit = Annotated[str, AfterValidator(_commit)]
 Sha256 = Annotated[str, AfterValidator(_sha256)]
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$", max_length=100)]
 PlainVersion = Annotated[str, AfterValidator(_version)]
@@ -66,14 +84,15 @@ class Pin(Model):
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:
-        if not (self.url or (self.name and self.version)):
-            raise ValueError("give name and version, or url")
-        if self.url and unsafe_reason(filename_of(self.url)):
-            raise ValueError("url must end in the name of a file")
+        _check_address(self)
         return self
 
     def __str__(self) -> str:
         return self.url or f"{self.name} {self.version}"
+
+    @property
+    def is_pinned(self) -> bool:
+        return True
 
     def digest(self, python: str) -> str:
         found = self.sha256.get(python) or self.sha256.get(ANY_PYTHON)
@@ -85,11 +104,72 @@ class Pin(Model):
         return found
 
 
+def _check_address(pin: Pin) -> None:
+    if not (pin.url or (pin.name and pin.version)):
+        raise ValueError("give name and version, or url")
+    if pin.url and unsafe_reason(filename_of(pin.url)):
+        raise ValueError("url must end in the name of a file")
+
+
 class Part(Pin):
     """A pinned archive, of which `folder` is unpacked to `into`."""
 
     folder: InnerPath = ""
     into: InnerPath = ""
+
+
+class SourcePin(Pin):
+    """A pin that may also be a git commit, and may leave its hash or commit to `winbuild pin`."""
+
+    sha256: Hashes = Field(default={})
+    git: PublicUrl | None = optional(None)
+    ref: str | None = optional(None)
+    commit: Commit | None = optional(None)
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if self.git:
+            if self.url or self.sha256 or not (self.ref or self.commit):
+                raise ValueError("with git, give ref or commit, and no url or sha256")
+        elif self.ref or self.commit:
+            raise ValueError("ref and commit need git, the repository's address")
+        elif not (self.url or self.sha256):
+            raise ValueError("give sha256 with name and version, or give url or git")
+        else:
+            _check_address(self)
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.git}@{self.ref or self.commit}" if self.git else super().__str__()
+
+    @property
+    def is_pinned(self) -> bool:
+        return bool(self.sha256 or self.commit)
+
+    def digest(self, python: str) -> str:
+        """The commit, or else the sha256."""
+        if not self.is_pinned:
+            raise InputError(f"{self} is not pinned", "Run winbuild pin for its package.")
+        return self.commit or super().digest(python)
+
+
+class Lookup(Model):
+    """A value that the source states, such as the release of a compiler that it needs."""
+
+    file: InnerPath
+    pattern: Annotated[str, AfterValidator(_one_group)]
+
+
+class InputPin(SourcePin, Part):
+    """A part laid over the source. `read` fills the {names} in its url or ref when it is pinned."""
+
+    read: dict[str, Lookup] = optional({})
+
+    @model_validator(mode="after")
+    def _reads_what_it_names(self) -> Self:
+        if {*PLACEHOLDER.findall(str(self))} != {*self.read} and not self.is_pinned:
+            raise ValueError("read must have one entry for each {name} in url or ref")
+        return self
 
 
 class CompiledIn(Model):
@@ -106,6 +186,10 @@ class CompiledIn(Model):
         if (self.text is None) != (self.text_from is None):
             raise ValueError("give text and text_from together")
         return self
+
+
+def is_commit(digest: str) -> bool:
+    return len(digest) == 40
 
 
 def filename_of(url: str) -> str:

@@ -8,8 +8,10 @@ from builder.errors import WinbuildError, from_os_error
 from builder.index import add_file, has_file, write_index
 from builder.lock import lock_key, resolve
 from builder.manifest import Lock, Manifest, Wheel, read_manifest
+from builder.preflight import check_this_box, require_toolchain
 from builder.stack import python_order
 from builder.store import Store
+from builder.toolchain.cuda_torch import install_torch_libraries
 from builder.tree import check_series
 from builder.workspace import Workspace, exclusive
 
@@ -18,27 +20,33 @@ def fetch(work: Workspace) -> int:
     """Fill the download cache with all that the plan needs. Returns the number of files."""
     plan, sources = work.plan, work.sources
     stack = plan.stack
+    plan.require_pins()
     layers = [layer for target in plan.targets for layer in sources.target_layers(target)]
     for target in plan.targets:
         if upstream := target.recipe.audit.upstream:
             layers += sources.layers([upstream], target.python, "Linux")
     compiled = [target for target in plan.targets if target.origin == "compiled"]
     for target in compiled:
-        layers += sources.layers(plan.environment_of(target), target.python)
+        pins = (*plan.environment_of(target), *target.recipe.pins[1:], *stack.licenses)
+        layers += sources.layers(pins, target.python)
     # The audit of a prebuilt wheel reads the exports of Python, the toolkit and torch too.
     if compiled or any(target.recipe.build.binaries for target in plan.targets):
         torch = [pin for pin in stack.environment.wheels if pin.name in stack.torch.packages]
         layers += [layer for python in plan.pythons for layer in sources.layers(torch, python)]
         msvc = work.settings.msvc_package if work.settings.msvc is None else None
-        parts = (*stack.toolkit.parts, *stack.tools, *([msvc] if msvc else []))
+        toolkit = work.toolkit.archives if compiled else stack.toolkit.parts
+        parts = (*toolkit, *stack.tools, *([msvc] if msvc else []))
         layers += sources.layers(parts, stack.oldest_python)
         for python in {stack.oldest_python, *plan.pythons}:
             layers += sources.interpreter_layers(plan.project.interpreter(python))
+    if compiled:
+        install_torch_libraries(work)
     return len({layer.archive for layer in layers})
 
 
 def check_patches(work: Workspace) -> None:
     """Try each planned series on its pinned source."""
+    work.plan.require_pins()
     for target in work.plan.targets:
         if target.patches:
             check_series(work.sources.target_layers(target), target.patches)
@@ -48,15 +56,21 @@ def check_patches(work: Workspace) -> None:
 def build(work: Workspace) -> Manifest:
     """Make every wheel that can be made and index it, then raise if anything failed."""
     read_manifest(work.dist)  # a damaged one should stop us now, not hours from now
+    work.plan.require_pins()
+    if any(target.origin == "compiled" for target in work.plan.targets):
+        require_toolchain(work)
     store = Store(work)
     stored = [(target, store.find(target)) for target in work.plan.targets]
     if any(found is None and target.origin == "compiled" for target, found in stored):
+        check_this_box(work)
         _ = store.compilers  # proves the toolchain before any long work
     made: list[tuple[Wheel, Path]] = []
     failed: dict[str, WinbuildError] = {}
     for target, found in stored:
         state = " (stored, nothing changed)" if found else ""
         work.report.note(f"{target.label} {target.version}: {target.provenance}{state}", "bold")
+        if target.warning and not found:
+            work.report.note(f"warning: {target.warning}", "yellow")
         try:
             made.append(found or store.make(target))
         except (WinbuildError, OSError) as error:

@@ -6,10 +6,15 @@ from typing import Literal
 
 from packaging.version import Version
 
-from builder.choices import choose_architectures, choose_packages, choose_pythons
+from builder.choices import (
+    choose_architectures,
+    choose_from_source,
+    choose_packages,
+    choose_pythons,
+)
 from builder.errors import InputError
 from builder.files import fingerprint
-from builder.patches import Patch
+from builder.patches import Patch, for_wheel
 from builder.pins import ANY_PYTHON, Pin
 from builder.project import Project
 from builder.recipe import Recipe
@@ -18,7 +23,7 @@ from builder.stack import Stack
 
 # Raise this when winbuild itself would make a different wheel from the same inputs.
 BUILD_LOGIC = 2
-_NOT_IN_THE_WHEEL = ("audit", "parity", "verify", "needs", "extras")
+_NOT_IN_THE_WHEEL = ("audit", "parity", "verify", "needs", "extras", "never_compiled")
 
 Origin = Literal["compiled", "repackaged", "unchanged"]
 
@@ -44,6 +49,12 @@ class Target:
         return f"{self.recipe.name}-{self.python.replace('.', '')}"
 
     @property
+    def warning(self) -> str | None:
+        if self.origin == "compiled" and self.recipe.never_compiled:
+            return "this source has never been compiled with this recipe, so expect to mend it"
+        return None
+
+    @property
     def provenance(self) -> str:
         count = len(self.patches)
         patched = f", {count} patch{'es' if count > 1 else ''}" if count else ""
@@ -64,13 +75,27 @@ class Plan:
     targets: tuple[Target, ...]
     torch: str  # the version that the locks name
 
+    def architectures_of(self, target: Target) -> tuple[str, ...]:
+        compiles_cuda = target.origin == "compiled" and target.recipe.build.cuda
+        return self.architectures if compiles_cuda else ()
+
+    def require_pins(self) -> None:
+        for recipe in (target.recipe for target in self.targets):
+            if loose := [str(pin) for pin in recipe.pins if not pin.is_pinned]:
+                raise InputError(
+                    f"{recipe.name}: not pinned to a commit or a hash: {', '.join(loose)}",
+                    f"Run winbuild pin {recipe.name} --cuda {self.stack.cuda}",
+                )
+
     def environment_of(self, target: Target) -> tuple[Pin, ...]:
-        """The wheels in the environment that builds `target`."""
-        return (*self.stack.environment.wheels, *target.recipe.build.requires)
+        """The wheels in the environment that builds `target`. The recipe's replace the stack's."""
+        own = target.recipe.build.requires
+        replaced = {pin.name for pin in own if pin.name}
+        return (*(pin for pin in self.stack.environment.wheels if pin.name not in replaced), *own)
 
 
 def select_stack(settings: Settings) -> tuple[Project, Stack]:
-    project = Project(settings.project)
+    project = Project(settings.project, settings.home)
     if settings.cuda is None:
         raise InputError("no CUDA version given", f"Add --cuda {' or '.join(project.stacks())}.")
     return project, project.stack(settings.cuda)
@@ -79,7 +104,10 @@ def select_stack(settings: Settings) -> tuple[Project, Stack]:
 def make_plan(settings: Settings, packages: Iterable[str] = ()) -> Plan:
     project, stack = select_stack(settings)
     pythons = choose_pythons(stack, settings.python)
-    architectures = choose_architectures(stack, settings.arch, settings.force_arch)
+    architectures = choose_architectures(
+        stack, settings.arch, settings.force_arch, project.stack_advice
+    )
+    from_source = choose_from_source(stack, settings.from_source)
     environment_patches = project.series(stack.environment.patches)
     toolchain = (
         stack.model_dump(
@@ -89,15 +117,23 @@ def make_plan(settings: Settings, packages: Iterable[str] = ()) -> Plan:
         architectures,
     )
     targets = []
-    for recipe, reason in _with_needs(project, stack, packages):
+    for whole, reason in _with_needs(project, stack, packages):
+        recipe = whole.variant(stack.cuda, bool({whole.name, "all"} & from_source))
+        if not recipe.source and recipe.name in from_source and "all" not in from_source:
+            raise InputError(
+                f"--from-source {recipe.name}: its recipe has no [source]", "Add one to it."
+            )
         patches = project.series(f"{recipe.name}/{recipe.version}")
+        if recipe.source is None:
+            patches = for_wheel(patches, whole.build.installs)
         origin = _origin(recipe, patches)
         version = _version(stack, recipe, origin, settings.revision)
         described = recipe.model_dump(
             exclude={**dict.fromkeys(_NOT_IN_THE_WHEEL, True), "build": {"memory_per_job_gb"}}
         )
         for python, served in _abis(stack, recipe, pythons):
-            inputs: list[object] = [described, version, recipe.pin.digest(python)]
+            digest = recipe.pin.digest(python) if recipe.pin.is_pinned else None
+            inputs: list[object] = [described, version, digest]
             inputs += [patch.sha256 for patch in patches]
             if origin == "compiled":
                 inputs += [toolchain, project.interpreter(python).files]
@@ -142,7 +178,9 @@ def _version(stack: Stack, recipe: Recipe, origin: Origin, site_revision: int | 
     if origin == "unchanged":
         return recipe.version
     label = f"wb.{recipe.revision}" + (f".{site_revision}" if site_revision else "")
-    if origin == "compiled":
+    if origin == "compiled" and not recipe.build.cuda:
+        label = f"msvc.{label}"
+    elif origin == "compiled":
         torch = Version(stack.torch.version)
         label = f"{stack.name}.torch{torch.major}.{torch.minor}.{label}"
     return str(Version(f"{recipe.version}+{label}"))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from builder.documents import M, read_toml, validate
 from builder.errors import InputError
+from builder.ledger import LEDGER, read_ledger, with_pins
 from builder.patches import Patch, load_series
 from builder.recipe import Recipe
 from builder.stack import Interpreter, Stack
@@ -22,6 +23,13 @@ def builtin_root() -> Path:
 @dataclass(frozen=True)
 class Project:
     root: Path
+    home: Path | None = None
+
+    @property
+    def ledger(self) -> Path:
+        """Where `winbuild pin` writes. An installed winbuild's own folder would not last."""
+        installed = self.root.is_relative_to(Path(__file__).parent)
+        return self.home / LEDGER if installed and self.home else self.root / "recipes" / LEDGER
 
     def stacks(self) -> dict[str, Path]:
         """Stack files by CUDA version."""
@@ -39,9 +47,10 @@ class Project:
         return found
 
     def stack(self, cuda: str) -> Stack:
-        """The stack for `13.0`, also spelled `cu130`, `130` or `13`."""
+        """The stack for `13.0`, also spelled `13.0.2`, `cu130`, `130` or `13`."""
         stacks = self.stacks()
         wanted = cuda.strip().lower().removeprefix("cuda").removeprefix("cu")
+        wanted = re.sub(r"^([0-9]+\.[0-9])\.[0-9]+$", r"\1", wanted)
         matches = [v for v in stacks if wanted in (v, v.replace(".", ""), v.split(".")[0])]
         if len(matches) != 1:
             raise InputError(f"no stack for CUDA {cuda}", f"Supported: {', '.join(stacks)}.")
@@ -51,6 +60,12 @@ class Project:
             raise InputError(f"{path}: says CUDA {stack.cuda}", f"Name it {stack.name}.toml.")
         return stack
 
+    def stack_advice(self, architecture: str) -> str:
+        """Which --cuda a GPU needs."""
+        stacks = (self.stack(cuda) for cuda in self.stacks())
+        able = [s.cuda for s in stacks if architecture in s.architectures.supported]
+        return f"{architecture} needs --cuda {' or '.join(able)}." if able else ""
+
     def recipe(self, name: str, version: str) -> Recipe:
         path = self.root / "recipes" / f"{name}-{version}.toml"
         recipe = _load(Recipe, path)
@@ -59,7 +74,8 @@ class Project:
                 f"{path}: describes {recipe.name} {recipe.version}",
                 "Make name and version agree with the file's name.",
             )
-        return recipe
+        shipped = read_ledger(self.root / "recipes" / LEDGER)
+        return with_pins(recipe, read_ledger(self.ledger) | shipped)
 
     def interpreter(self, python: str) -> Interpreter:
         return _load(Interpreter, self.root / "recipes" / "python" / f"{python}.toml")

@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from builder.documents import Model
-from builder.pins import CompiledIn, InnerPath, Name, Part, Pin, PlainVersion
+from builder.documents import Model, optional
+from builder.pins import CompiledIn, InnerPath, InputPin, Name, Pin, PlainVersion, SourcePin
 
-PLACEHOLDERS = ("version", "source", "cuda", "jobs")
+PLACEHOLDERS = ("version", "source", "cuda", "jobs", "capabilities")
 
 
 def _template(value: str) -> str:
@@ -19,18 +19,7 @@ def _template(value: str) -> str:
 
 
 VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-
-
-class Build(Model):
-    # "stable": the binaries work with every Python, so the stack's oldest builds them once.
-    abi: Literal["stable", "per-python"] = "per-python"
-    tag: Annotated[str, StringConstraints(pattern=r"^\w+-\w+-win_amd64$")] | None = None
-    requires: tuple[Pin, ...] = ()
-    inputs: tuple[Part, ...] = ()
-    env: dict[VariableName, Annotated[str, AfterValidator(_template)]] = Field(default={})
-    # Files that the wheel must hold: a build that quietly skips its kernels is a failure.
-    binaries: tuple[InnerPath, ...] = ()
-    memory_per_job_gb: float = Field(default=2, gt=0)
+Template = Annotated[str, AfterValidator(_template)]
 
 
 class Omission(Model):
@@ -39,6 +28,30 @@ class Omission(Model):
     # Globs of what upstream's Linux wheel has and ours therefore lacks.
     files: tuple[str, ...] = ()
     operators: tuple[str, ...] = ()
+
+
+class CMakeStep(Model):
+    folder: InnerPath = ""
+    options: tuple[Template, ...] = ()
+
+
+class Build(Model):
+    # "stable": the binaries work with every Python, so the stack's oldest builds them once.
+    abi: Literal["stable", "per-python"] = "per-python"
+    tag: Annotated[str, StringConstraints(pattern=r"^\w+-\w+-win_amd64$")] | None = None
+    requires: tuple[Pin, ...] = ()
+    inputs: tuple[InputPin, ...] = ()
+    env: dict[VariableName, Template] = Field(default={})
+    # Files that the wheel must hold: a build that quietly skips its kernels is a failure.
+    binaries: tuple[InnerPath, ...] = ()
+    memory_per_job_gb: float = Field(default=2, gt=0)
+    cuda: bool = optional(True)  # whether nvcc compiles any of it
+    cmake: tuple[CMakeStep, ...] = optional(())
+    folder: InnerPath = optional("")  # where the Python project is
+    # For a recipe with both origins:
+    installs: dict[InnerPath, InnerPath] = optional({})  # folders of the source, and of the wheel
+    from_wheel: tuple[InnerPath, ...] = optional(())  # globs to copy from the publisher's wheel
+    omitted: tuple[Omission, ...] = optional(())  # what only the compiled wheel lacks
 
 
 class Audit(Model):
@@ -87,8 +100,9 @@ class Recipe(Model):
     revision: int = Field(ge=1)
     needs: tuple[Name, ...] = ()
     extras: tuple[Name, ...] = ()
-    source: Pin | None = None
+    source: SourcePin | None = None
     wheel: Pin | None = None
+    never_compiled: bool = optional(False)  # nobody has yet built the source with this recipe
     build: Build = Field(default_factory=Build)
     omitted: tuple[Omission, ...] = ()
     compiled_in: tuple[CompiledIn, ...] = ()
@@ -97,9 +111,11 @@ class Recipe(Model):
     verify: Verify = Field(default_factory=Verify)
 
     @model_validator(mode="after")
-    def _has_one_origin(self) -> Self:
-        if (self.source is None) == (self.wheel is None):
-            raise ValueError("give either a [source] to compile or a [wheel] to take")
+    def _is_complete(self) -> Self:
+        if not (self.source or self.wheel):
+            raise ValueError("give either a [source] to compile or a [wheel] to take, or both")
+        if self.build.from_wheel and not self.wheel:
+            raise ValueError("build.from_wheel needs a [wheel]")
         if any(check.model for check in self.verify.checks) and not self.verify.model:
             raise ValueError("a check uses a model, so verify.model must pin its files")
         return self
@@ -109,3 +125,27 @@ class Recipe(Model):
         pin = self.source or self.wheel
         assert pin is not None
         return pin
+
+    @property
+    def pins(self) -> tuple[Pin, ...]:
+        """All that the wheel is made from, the main pin first."""
+        borrowed = (self.wheel,) if self.source and self.wheel else ()
+        return (self.pin, *self.build.inputs, *borrowed)
+
+    def variant(self, cuda: str, from_source: bool) -> "Recipe":
+        """The recipe for one stack and one origin."""
+        digits = cuda.replace(".", "")
+        binaries = tuple(glob.replace("{cuda_digits}", digits) for glob in self.build.binaries)
+        if self.wheel and self.source and not from_source:
+            update: dict[str, object] = {
+                "source": None,
+                "build": Build(binaries=binaries),
+                "compiled_in": (),
+            }
+        else:
+            update = {
+                "wheel": self.wheel if self.build.from_wheel or not self.source else None,
+                "build": self.build.model_copy(update={"binaries": binaries}),
+                "omitted": (*self.omitted, *self.build.omitted),
+            }
+        return self.model_copy(update=update)

@@ -2,25 +2,30 @@
 
 import fnmatch
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from email.message import Message
 from urllib.parse import quote
 
 from builder.archives import members
 from builder.errors import InputError
 from builder.manifest import BuildRecord
-from builder.pins import CompiledIn, Pin
+from builder.pins import CompiledIn, Pin, is_commit
 from builder.plan import Plan, Target
+from builder.recipe import Recipe
+from builder.stack import Stack
 from builder.workspace import Workspace
 
 SBOM = "sboms/winbuild.cdx.json"
 Component = dict[str, object]
 
 
+def compiled_in_of(stack: Stack, recipe: Recipe) -> tuple[CompiledIn, ...]:
+    """The stack's entries are about CUDA and torch, so they go only with CUDA code."""
+    return (*recipe.compiled_in, *(stack.compiled_in if recipe.build.cuda else ()))
+
+
 def compiled_in(plan: Plan, target: Target) -> tuple[CompiledIn, ...]:
-    if target.origin != "compiled":
-        return ()
-    return (*target.recipe.compiled_in, *plan.stack.compiled_in)
+    return compiled_in_of(plan.stack, target.recipe) if target.origin == "compiled" else ()
 
 
 def licence_path(code: CompiledIn) -> str:
@@ -30,7 +35,7 @@ def licence_path(code: CompiledIn) -> str:
 
 def licence_texts(work: Workspace, target: Target) -> dict[str, bytes]:
     recipe = target.recipe
-    inputs = (*_tools(work.plan, target), *recipe.build.inputs)
+    inputs = (*_tools(work.plan, target), *work.plan.stack.licenses, *recipe.build.inputs)
     pins = {pin.name: pin for pin in inputs} | {recipe.name: recipe.pin}
     texts = {}
     for code in compiled_in(work.plan, target):
@@ -61,13 +66,13 @@ def _purl(name: str, version: str) -> str:
     return f"pkg:pypi/{name}@{quote(version, safe='')}"
 
 
-def _hashes(sha256: str) -> list[dict[str, str]]:
-    return [{"alg": "SHA-256", "content": sha256}]
+def _hashes(digest: str) -> list[dict[str, str]]:
+    return [{"alg": "SHA-1" if is_commit(digest) else "SHA-256", "content": digest}]
 
 
 def _pinned(pin: Pin, python: str) -> Component:
     component: Component = {"type": "library", "name": pin.name or str(pin)}
-    if pin.name and pin.version:
+    if pin.name and pin.version and not pin.url:
         component |= {"version": pin.version, "purl": _purl(pin.name, pin.version)}
     return component | {"hashes": _hashes(pin.digest(python))}
 
@@ -77,14 +82,19 @@ def _components(plan: Plan, target: Target, record: BuildRecord) -> Iterator[Com
         version = {"version": code.version} if code.version else {}
         licenses = [{"expression": code.license}]
         yield {"type": "library", "name": code.name, **version, "licenses": licenses}
-    for pin in target.recipe.build.inputs:
+    for pin in target.recipe.pins[1:]:
         yield _pinned(pin, target.python)
     for patch in record.patches:
-        yield {"type": "file", "name": patch.name, "hashes": _hashes(patch.sha256)}
+        yield {"type": "file", "name": patch.name, "hashes": _hashes(patch.digest)}
 
 
-def make_sbom(plan: Plan, target: Target, record: BuildRecord, metadata: Message) -> bytes:
-    """It has no time and no serial number, so that equal inputs give equal bytes."""
+def make_sbom(
+    plan: Plan, target: Target, record: BuildRecord, metadata: Message, located: Sequence[Pin] = ()
+) -> bytes:
+    """It has no time and no serial number, so that equal inputs give equal bytes.
+
+    `located` are tools whose hashes the stack does not hold.
+    """
     name = target.recipe.name
     wheel: Component = {
         "type": "library",
@@ -109,7 +119,7 @@ def make_sbom(plan: Plan, target: Target, record: BuildRecord, metadata: Message
     tools = [
         {"type": "application", "name": "winbuild"},
         *({"type": "application", "name": k, "version": v} for k, v in record.toolchain.items()),
-        *(_pinned(pin, target.python) for pin in _tools(plan, target)),
+        *(_pinned(pin, target.python) for pin in (*_tools(plan, target), *located)),
     ]
     document = {
         "bomFormat": "CycloneDX",

@@ -15,7 +15,7 @@ from builder.pins import Part
 from builder.project import builtin_root
 
 _ADVICE = "Correct the setting. docs/settings.md lists them all."
-_PATHS = ("home", "out", "project", "msvc")
+_PATHS = ("home", "out", "project", "msvc", "toolkit")
 
 
 def _default_home() -> Path:
@@ -53,13 +53,16 @@ class Settings(Model):
     python: Words = ()
     arch: Words = ()
     force_arch: bool = False
+    from_source: Words = ()
     jobs: int | None = Field(default=None, ge=1, le=1024)
     revision: int | None = Field(default=None, ge=1)
     msvc: Path | None = None
     msvc_package: Part | None = None
+    toolkit: Path | None = None
     cpu_torch: bool = False
     index_url: Address | None = None
     torch_index_url: Address | None = None
+    toolkit_url: Address | None = None
     conda_channel_url: Address | None = None
     wine: str = "wine"
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.download import download, same_server
-from builder.files import sha256_file
+from builder.errors import redact
+from builder.files import holds, move, remove, replacing, sha256_file, write_file
 from builder.manifest import Link
-from builder.pins import Part, Pin, filename_of
+from builder.pins import Part, Pin, SourcePin, filename_of
 from builder.plan import Target
 from builder.registry import System, index_address, locate
 from builder.report import Reporter
@@ -22,21 +23,29 @@ class Sources:
     report: Reporter
 
     def file(self, pin: Pin, python: str, system: System = "Windows") -> Path:
+        if isinstance(pin, SourcePin) and pin.git:
+            return self._exported(pin.git, pin.digest(python))
         return self._cached(
-            pin.digest(python),
-            lambda: pin.url or locate(self.settings, pin, python, system),
-            index_address(self.settings),
+            pin.digest(python), lambda: pin.url or locate(self.settings, pin, python, system)
         )
+
+    def first_use(self, url: str) -> str:
+        """Download a file whose hash nobody states, into the cache. Returns its sha256."""
+        downloads = self.settings.home / "downloads"
+        path = downloads / "unpinned" / filename_of(url)
+        self._download(url, None, path)
+        sha256 = sha256_file(path)
+        with replacing(downloads / sha256 / path.name) as temporary:
+            move(path, temporary)
+        return sha256
 
     def linked(self, link: Link) -> Path:
         """A dependency's wheel, as a lock names it."""
-        torch = self.settings.torch_index_url or ""
-        signed_in = torch if same_server(link.url, torch) else index_address(self.settings)
-        return self._cached(link.sha256, lambda: link.url, signed_in)
+        return self._cached(link.sha256, lambda: link.url)
 
     def layers(self, pins: Iterable[Pin], python: str, system: System = "Windows") -> list[Layer]:
         return [
-            Layer(self.file(pin, python, system), pin.folder, pin.into)
+            Layer(self.file(pin, python, system), _folder(pin), pin.into)
             if isinstance(pin, Part)
             else Layer(self.file(pin, python, system))
             for pin in pins
@@ -49,34 +58,59 @@ class Sources:
         return [main, *self.layers(recipe.build.inputs, target.python)]
 
     def interpreter_layers(self, interpreter: Interpreter) -> list[Layer]:
-        return [Layer(self._conda_file(*item)) for item in interpreter.files.items()]
+        return [Layer(self.conda_file(*item)) for item in interpreter.files.items()]
 
-    def _conda_file(self, name: str, sha256: str) -> Path:
-        configured = self.settings.conda_channel_url
-
+    def conda_file(self, name: str, sha256: str) -> Path:
         def address() -> str:
             from rattler import Channel  # slow to import
 
-            return f"{(configured or Channel('conda-forge').base_url).rstrip('/')}/{name}"
+            channel = self.settings.conda_channel_url or Channel("conda-forge").base_url
+            return f"{redact(channel).rstrip('/')}/{name}"
 
-        return self._cached(sha256, address, configured)
+        return self._cached(sha256, address)
 
-    def _cached(self, sha256: str, address: Callable[[], str], signed_in: str | None) -> Path:
+    def _exported(self, repository: str, commit: str) -> Path:
+        """A commit with its submodules, as a tar file. Its own hash is kept beside it."""
+        from builder.git import export
+
+        path = self.settings.home / "downloads" / commit / "source.tar"
+        stamp = path.with_suffix(".sha256")
+        if not (path.is_file() and holds(stamp, sha256_file(path).encode())):
+            with self.report.step(f"download {repository}", "objects") as step:
+                with replacing(path) as temporary:
+                    export(repository, commit, temporary, step.advance)
+                write_file(stamp, sha256_file(path))
+        return path
+
+    def _cached(self, sha256: str, address: Callable[[], str]) -> Path:
         folder = self.settings.home / "downloads" / sha256
         for path in folder.glob("*"):
             if path.suffix != ".part":
                 if sha256_file(path) == sha256:
                     return path
                 self.report.note(f"{path.name} is damaged in the cache; downloading it again")
-                path.unlink()
+                remove(path)
         url = address()
-        path = folder / filename_of(url)
+        self._download(url, sha256, folder / filename_of(url))
+        return folder / filename_of(url)
+
+    def _download(self, url: str, sha256: str | None, path: Path) -> None:
+        settings = self.settings
+        mirrors = (settings.torch_index_url, settings.toolkit_url, settings.conda_channel_url)
+        signed_in = [m for m in (*mirrors, index_address(settings)) if m and m != redact(m)]
+        # Two mirrors on one server may have different accounts.
+        signed_in.sort(key=lambda mirror: not url.startswith(redact(mirror)))
         with self.report.step(f"download {path.name}", unit="MB") as step:
             download(
                 url,
                 sha256,
                 path,
-                signed_in=signed_in,
+                signed_in=next((m for m in signed_in if same_server(url, m)), None),
                 progress=lambda done, total: step.advance(done >> 20, total >> 20),
             )
-        return path
+
+
+def _folder(part: Part) -> str:
+    """An exported commit has a top folder, which the recipe need not know."""
+    in_git = isinstance(part, SourcePin) and part.git
+    return f"{TOP_FOLDER}/{part.folder}".rstrip("/") if in_git else part.folder

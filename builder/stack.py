@@ -1,12 +1,13 @@
 """The stack format: versions known to belong together. See docs/recipes.md."""
 
 import datetime
-from typing import Annotated, Literal
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
 
 from packaging.specifiers import SpecifierSet
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from builder.documents import Model
+from builder.documents import Model, optional
 from builder.pins import (
     CompiledIn,
     InnerPath,
@@ -39,6 +40,8 @@ class Torch(Model):
     index: PublicUrl
     packages: tuple[Name, ...]
     cuda_dlls: tuple[str, ...] = ()  # NVIDIA's libraries that the CUDA build brings with it
+    # Import libraries to take from the CUDA wheel, for packages that use torch's C++ interface.
+    libraries: tuple[InnerPath, ...] = optional(())
 
 
 class ImportLibrary(Model):
@@ -48,10 +51,32 @@ class ImportLibrary(Model):
     symbols: tuple[Symbol, ...] | None = None
 
 
+class Redistributables(Model):
+    """NVIDIA's archives: the folder with redistrib_<version>.json, and what to take from it."""
+
+    url: PublicUrl
+    components: tuple[Symbol, ...] = Field(min_length=1)
+
+
 class Toolkit(Model):
     version: PlainVersion
     dll_folder: InnerPath
-    parts: tuple[Part, ...]
+    parts: tuple[Part, ...] = ()
+    headers: tuple[InnerPath, ...] = optional(())  # that an installed one must have
+    redistributables: Redistributables | None = optional(None)
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if self.parts and self.redistributables:
+            raise ValueError("give parts or redistributables, not both")
+        return self
+
+
+class CondaFiles(Model):
+    """Packages by their path in conda-forge. Each of `folders` is unpacked to its value."""
+
+    files: dict[InnerPath, Sha256]
+    folders: dict[InnerPath, InnerPath]
 
 
 class Environment(Model):
@@ -86,6 +111,7 @@ class Stack(Model):
     cuda: Annotated[str, StringConstraints(pattern=r"^[0-9]{1,2}\.[0-9]$")]
     pythons: tuple[PythonVersion, ...] = Field(min_length=1)
     msvc: Annotated[str, AfterValidator(_specifier)]
+    msvc_component: str | None = optional(None)  # adds such a toolset to Visual Studio 2022
     resolve_as_of: datetime.date
     packages: dict[Name, PlainVersion]
     architectures: Architectures
@@ -98,10 +124,18 @@ class Stack(Model):
     import_libraries: dict[Symbol, ImportLibrary] = Field(default={})
     compiled_in: tuple[CompiledIn, ...] = ()
     linux_toolkit: tuple[Part, ...] = ()  # the same CUDA, for `winbuild parity`
+    linux_toolkit_conda: CondaFiles | None = optional(None)  # or from conda-forge
+    licenses: tuple[Pin, ...] = optional(())  # only for `text_from`
 
     @property
     def name(self) -> str:
         return "cu" + self.cuda.replace(".", "")
+
+    @property
+    def torch_cuda_dlls(self) -> set[str]:
+        """Torch's own DLLs that the packages link, and that CPU torch lacks."""
+        listed = {lib.dll for lib in self.import_libraries.values() if lib.symbols is not None}
+        return listed | {f"{PurePosixPath(lib).stem}.dll" for lib in self.torch.libraries}
 
     @property
     def oldest_python(self) -> str:

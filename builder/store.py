@@ -1,14 +1,20 @@
 """Makes each planned wheel, or finds it stored under the hash of its inputs."""
 
+import fnmatch
 import shutil
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from builder.archives import members
+from builder.errors import InputError
 from builder.files import remove, sha256_file, write_file
 from builder.gpu.record import KERNELS
 from builder.manifest import RECORD, BuildRecord, Input, Wheel
+from builder.patches import Patch
+from builder.pins import Part
 from builder.plan import Target
 from builder.sbom import SBOM, licence_texts, make_sbom
 from builder.toolchain.compilers import Compilers, locate_msvc, set_up_compilers
@@ -42,7 +48,9 @@ class Store:
         return set_up_compilers(self._work, self.msvc)
 
     def _folder(self, target: Target) -> Path:
-        compiler = self.msvc.identity() if target.origin == "compiled" else "prebuilt"
+        compiler = "prebuilt"
+        if target.origin == "compiled":
+            compiler = self.msvc.identity() + self._work.toolkit.identity()
         return _shelf(self._work.settings.home, target) / compiler
 
     def find(self, target: Target) -> tuple[Wheel, Path] | None:
@@ -61,20 +69,22 @@ class Store:
         return (wheel, folder / wheel.filename) if intact else None
 
     def make(self, target: Target) -> tuple[Wheel, Path]:
-        recipe = target.recipe
+        recipe, stack = target.recipe, self._work.plan.stack
+        located: list[Part] = []
         extra = licence_texts(self._work, target)  # first: a wrong path should not wait for hours
         if target.origin == "compiled":
             from builder.build import compile_wheel  # slow to import
 
             original, kernels = compile_wheel(self.compilers, target)
             patches = target.patches[:0]
+            located = [a for a in self._work.toolkit.archives if a not in stack.toolkit.parts]
             extra[KERNELS] = kernels.model_dump_json(indent=1).encode()
         else:
             original, patches = self._work.sources.file(recipe.pin, target.python), target.patches
         upstream = read_metadata(original)  # refuses what is not a wheel
         record = self._record(target)
         extra[RECORD] = record.model_dump_json(indent=1).encode()
-        extra[SBOM] = make_sbom(self._work.plan, target, record, upstream)
+        extra[SBOM] = make_sbom(self._work.plan, target, record, upstream, located)
         folder = self._folder(target)
         remove(folder)
         folder.mkdir(parents=True)
@@ -84,7 +94,7 @@ class Store:
             with self._work.report.step(f"{target.label}: pack"):
                 path = write_wheel(
                     folder,
-                    patched_files([Layer(original)], patches),
+                    self._files(target, original, patches),
                     name=recipe.name,
                     version=target.version,
                     tag=recipe.build.tag or tag_of(original),
@@ -107,13 +117,35 @@ class Store:
         write_file(folder / _ENTRY, wheel.model_dump_json(indent=1))
         return wheel, path
 
+    def _files(
+        self, target: Target, original: Path, patches: Sequence[Patch]
+    ) -> Iterator[tuple[str, bytes]]:
+        names = set()
+        for name, content in patched_files([Layer(original)], patches):
+            names.add(name)
+            yield name, content
+        recipe = target.recipe
+        if not (recipe.source and recipe.wheel):
+            return
+        wheel = self._work.sources.file(recipe.wheel, target.python)
+        unused = set(recipe.build.from_wheel)
+        for member in members(wheel):
+            globs = {g for g in recipe.build.from_wheel if fnmatch.fnmatchcase(member.name, g)}
+            unused -= globs
+            if globs and member.name not in names:
+                yield member.name, member.read()
+        if unused:
+            raise InputError(
+                f"{wheel.name}: has no {', '.join(sorted(unused))}", "Correct build.from_wheel."
+            )
+
     def _record(self, target: Target) -> BuildRecord:
         recipe, plan = target.recipe, self._work.plan
         toolchain = {}
         if target.origin == "compiled":
             toolchain = {
                 "host": self._work.host.name,
-                "cuda": plan.stack.toolkit.version,
+                "cuda": self._work.toolkit.version,
                 "msvc": self.msvc.version,
                 "windows_sdk": self.msvc.sdk_version,
                 "python": target.python,
@@ -121,13 +153,10 @@ class Store:
             }
         return BuildRecord(
             origin=target.origin,
-            inputs=tuple(
-                Input(name=str(pin), sha256=pin.digest(target.python))
-                for pin in (recipe.pin, *recipe.build.inputs)
-            ),
+            inputs=tuple(Input.of(pin, target.python) for pin in recipe.pins),
             patches=tuple(Input(name=p.path.name, sha256=p.sha256) for p in target.patches),
             toolchain=toolchain,
-            architectures=plan.architectures if toolchain else (),
+            architectures=plan.architectures_of(target),
             binaries=recipe.build.binaries,
             omitted=recipe.omitted,
         )

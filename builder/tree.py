@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from builder.archives import Member, members
 from builder.errors import InputError
-from builder.files import holds, remove, write_file
+from builder.files import any_length, holds, patiently, remove, write_file
 from builder.patches import Patch, apply_series, touched_files
 
-# As a layer's folder: the one folder at the top of a source archive, whatever its name.
+# At the start of a layer's folder: the one folder at the top of an archive, whatever its name.
 TOP_FOLDER = "*"
 _LISTING = ".winbuild-files"
 
@@ -19,13 +20,14 @@ class Layer:
     archive: Path
     folder: str = ""
     into: str = ""
+    optional: bool = False  # the archive need not have the folder
 
     def members(self) -> Iterator[Member]:
         """The files under `folder`, named as they will be in the tree."""
         folder, found = self.folder, False
         for member in members(self.archive):
-            if folder == TOP_FOLDER:
-                folder = member.name.partition("/")[0]
+            if folder.partition("/")[0] == TOP_FOLDER:
+                folder = member.name.partition("/")[0] + folder.removeprefix(TOP_FOLDER)
             prefix = f"{folder}/" if folder else ""
             if member.name.startswith(prefix):
                 found = True
@@ -35,7 +37,7 @@ class Layer:
                     f"{self.archive.name}: {member.name} is outside its top folder",
                     "A source archive keeps all its files in one folder, as an sdist does.",
                 )
-        if not found and self.folder:
+        if not found and self.folder and not self.optional:
             raise InputError(
                 f"{self.archive.name}: has no folder {self.folder}", "Correct `folder` in its pin."
             )
@@ -72,6 +74,7 @@ def check_series(layers: Sequence[Layer], series: Sequence[Patch]) -> None:
 
 def sync_tree(folder: Path, layers: Sequence[Layer], series: Sequence[Patch] = ()) -> None:
     """Make `folder` hold the patched tree. Files that a build made there are left alone."""
+    folder = any_length(folder)
     listing = folder / _LISTING
     before = set(listing.read_text(encoding="utf-8").split("\n")) if listing.exists() else set()
     folder.mkdir(parents=True, exist_ok=True)
@@ -85,7 +88,7 @@ def sync_tree(folder: Path, layers: Sequence[Layer], series: Sequence[Patch] = (
                 journal.write(f"\n{name}")
                 path.parent.mkdir(parents=True, exist_ok=True)
                 remove(path)
-                path.write_bytes(content)
+                patiently(partial(path.write_bytes, content))
     for name in before - names - {""}:
-        (folder / name).unlink(missing_ok=True)
+        remove(folder / name)
     write_file(listing, "\n".join(sorted(names)))

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,6 +14,7 @@ from builder.plan import Plan
 from builder.report import Reporter
 from builder.settings import Settings
 from builder.sources import Sources
+from builder.toolchain.cuda import CudaToolkit, find_toolkit
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Workspace:
     @property
     def dist(self) -> Path:
         return self.settings.out / self.plan.stack.name
+
+    @cached_property
+    def toolkit(self) -> CudaToolkit:
+        """Where CUDA is to come from. Downloads nothing large."""
+        return find_toolkit(self.settings, self.plan.stack)
 
     def log(self, name: str) -> contextlib.AbstractContextManager[Log]:
         return open_log(self.settings.home / "logs" / self.plan.stack.name / f"{name}.log")

@@ -72,7 +72,7 @@ def check_sbom(wheel: Subject, code: Sequence[CompiledIn]) -> Iterator[Finding]:
     inputs = (*wheel.record.inputs, *wheel.record.patches)
     if not is_cyclonedx:
         yield Finding("sbom", f"has no CycloneDX document at {SBOM}", _REBUILD)
-    elif unlisted := [item.name for item in inputs if item.sha256 not in text]:
+    elif unlisted := [item.name for item in inputs if item.digest not in text]:
         yield Finding("sbom", f"its SBOM lacks the hash of {some(unlisted)}", _REBUILD)
     if bare := [item.name for item in code if item.text and not wheel.info(licence_path(item))]:
         yield Finding("sbom", f"lacks the licence of {some(bare)}", _REBUILD)

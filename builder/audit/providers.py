@@ -12,7 +12,7 @@ from builder.audit.memo import remembered
 from builder.errors import WinbuildError
 from builder.manifest import Link
 from builder.pe import exports, library_symbols
-from builder.toolchain.bundles import install_python, install_toolkit
+from builder.toolchain.bundles import install_python, toolkit_if_cheap
 from builder.toolchain.compilers import locate_msvc
 from builder.workspace import Workspace
 
@@ -110,13 +110,14 @@ class Providers:
         return Provider("Windows", symbols or None)
 
     @cached_property
-    def _toolkit(self) -> Path:
-        return install_toolkit(self._work)
+    def _toolkit(self) -> Path | None:
+        return toolkit_if_cheap(self._work)
 
     def _driver(self, dll: str) -> Provider | None:
-        if dll == self._stack.runtime.driver_dll:
+        driver = self._stack.runtime.driver_dll
+        if dll == driver and self._toolkit:
             return Provider("the driver", frozenset(library_symbols(self._toolkit / _DRIVER_LIB)))
-        return Provider("the driver", None) if dll == "nvml.dll" else None
+        return Provider("the driver", None) if dll in (driver, "nvml.dll") else None
 
     def _cuda_torch(self, dll: str) -> Provider | None:
         """What the stack says of CUDA torch, where the real one is not at hand."""
@@ -125,10 +126,10 @@ class Providers:
         for library in self._stack.import_libraries.values():
             if library.symbols is not None and library.dll.lower() == dll:
                 return Provider("CUDA torch", frozenset(library.symbols), assumed=True)
-        for name in self._stack.torch.cuda_dlls:
+        for name in (*self._stack.torch.cuda_dlls, *self._stack.torch_cuda_dlls):
             if name.lower() == dll:
-                path = self._toolkit / self._stack.toolkit.dll_folder / name
-                symbols = frozenset(exports(path)) if path.exists() else None
+                path = self._toolkit and self._toolkit / self._stack.toolkit.dll_folder / name
+                symbols = frozenset(exports(path)) if path and path.exists() else None
                 return Provider("CUDA torch", symbols, assumed=True)
         return None
 

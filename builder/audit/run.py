@@ -13,6 +13,7 @@ from builder.audit.python_files import check_python
 from builder.audit.subject import Finding, Subject, read_subject
 from builder.manifest import Manifest
 from builder.recipe import Recipe
+from builder.sbom import compiled_in_of
 from builder.workspace import Workspace
 
 
@@ -46,7 +47,7 @@ def audit(
         *check_imports(binaries, _providers(work, wheel, python, manifest, unpublished or {})),
         *check_gpu_code(wheel, binaries, stack, claimed),
         *check_python(wheel, recipe.audit.posix_only if recipe else {}),
-        *check_sbom(wheel, (*ours.compiled_in, *stack.compiled_in) if ours else ()),
+        *check_sbom(wheel, compiled_in_of(stack, ours) if ours else ()),
     ]
     if wheel.record and recipe and recipe.audit.upstream:
         findings += check_upstream(work, wheel, wheel.record, recipe.audit.upstream, python)
@@ -56,9 +57,10 @@ def audit(
 def _recipe(work: Workspace, wheel: Subject) -> Recipe | None:
     """The stack's recipe, if it is for this release. Another builder's wheel has one too."""
     version = work.plan.stack.packages.get(wheel.name)
-    return (
-        work.plan.project.recipe(wheel.name, version) if version == wheel.version.public else None
-    )
+    if version != wheel.version.public:
+        return None
+    recipe = work.plan.project.recipe(wheel.name, version)
+    return recipe.variant(work.plan.stack.cuda, wheel.compiled_by_us)
 
 
 def _python(work: Workspace, wheel: Subject, manifest: Manifest | None) -> str:

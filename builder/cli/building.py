@@ -1,16 +1,21 @@
-"""build, plan, fetch and patch check."""
+"""build, plan, fetch, pin and patch check."""
 
 import dataclasses
 import json
+from typing import Annotated
+
+import typer
 
 from builder import pipeline
 from builder.choices import choose_packages
 from builder.cli import options
-from builder.plan import Plan, make_plan
+from builder.manifest import Input
+from builder.plan import Plan, make_plan, select_stack
 from builder.report import Reporter
 from builder.settings import Settings, load_settings
+from builder.sources import Sources
 from builder.store import is_stored
-from builder.workspace import open_workspace
+from builder.workspace import exclusive, open_workspace
 
 
 def build(
@@ -24,6 +29,8 @@ def build(
     msvc: options.Msvc = None,
     project: options.Project = None,
     config: options.Config = None,
+    from_source: options.FromSource = None,
+    toolkit: options.Toolkit = None,
 ) -> None:
     """Fetch, patch and compile the packages, then write the index and its locks."""
     settings = load_settings(
@@ -36,6 +43,8 @@ def build(
         out=out,
         msvc=msvc,
         project=project,
+        from_source=from_source,
+        toolkit=toolkit,
     )
     with open_workspace(settings, make_plan(settings, packages or ()), Reporter()) as work:
         manifest = pipeline.build(work)
@@ -57,10 +66,17 @@ def plan(
     as_json: options.Json = False,
     project: options.Project = None,
     config: options.Config = None,
+    from_source: options.FromSource = None,
 ) -> None:
     """Show what would be built, from what, and why. Needs no toolchain or network."""
     settings = load_settings(
-        config, python=python, cuda=cuda, arch=arch, force_arch=force_arch, project=project
+        config,
+        python=python,
+        cuda=cuda,
+        arch=arch,
+        force_arch=force_arch,
+        project=project,
+        from_source=from_source,
     )
     planned = make_plan(settings, packages or ())
     print(_plan_json(settings, planned) if as_json else _plan_text(settings, planned))
@@ -73,14 +89,20 @@ def _plan_text(settings: Settings, planned: Plan) -> str:
         f"Python {', '.join(planned.pythons)}, GPUs {', '.join(planned.architectures)}"
     ]
     for target in planned.targets:
+        recipe = target.recipe
         state = "already stored" if is_stored(settings.home, target) else "to be made"
         lines += [
-            f"\n{target.recipe.name} {target.version} ({target.reason}; {state})",
+            f"\n{recipe.name} {target.version} ({target.reason}; {state})",
             f"  {target.provenance}",
             f"  for Python {', '.join(target.pythons)}",
-            *(f"  with {part.into} from {part}" for part in target.recipe.build.inputs),
-            *(f"  without {omission.name}" for omission in target.recipe.omitted),
+            *(f"  with {part.into} from {part}" for part in recipe.build.inputs),
+            *(f"  with {glob} from {recipe.wheel}" for glob in recipe.build.from_wheel),
+            *(f"  without {omission.name}" for omission in recipe.omitted),
         ]
+        if not all(pin.is_pinned for pin in recipe.pins):
+            lines.append(f"  not pinned yet: run winbuild pin {recipe.name} --cuda {stack.cuda}")
+        if target.warning:
+            lines.append(f"  warning: {target.warning}")
     return "\n".join(lines)
 
 
@@ -93,9 +115,13 @@ def _plan_json(settings: Settings, planned: Plan) -> str:
             "reason": target.reason,
             "pythons": target.pythons,
             "inputs": [
-                {"name": str(pin), "sha256": pin.digest(target.python)}
-                for pin in (target.recipe.pin, *target.recipe.build.inputs)
+                (
+                    Input.of(pin, target.python) if pin.is_pinned else Input(name=str(pin))
+                ).model_dump()
+                for pin in target.recipe.pins
             ],
+            "pinned": all(pin.is_pinned for pin in target.recipe.pins),
+            "never_compiled": target.warning is not None,
             "patches": [patch.path.name for patch in target.patches],
             "omitted": [omission.model_dump() for omission in target.recipe.omitted],
             "key": target.key,
@@ -120,12 +146,34 @@ def fetch(
     cuda: options.Cuda = None,
     project: options.Project = None,
     config: options.Config = None,
+    from_source: options.FromSource = None,
 ) -> None:
     """Fill the download cache, so that the wheels can be built offline."""
-    settings = load_settings(config, python=python, cuda=cuda, project=project)
+    settings = load_settings(
+        config, python=python, cuda=cuda, project=project, from_source=from_source
+    )
     with open_workspace(settings, make_plan(settings, packages or ()), Reporter()) as work:
         count = pipeline.fetch(work)
     print(f"{count} files are in {settings.home / 'downloads'}, each with its pinned hash.")
+
+
+def pin(
+    packages: Annotated[list[str], typer.Argument(metavar="PKG...")],
+    cuda: options.Cuda = None,
+    project: options.Project = None,
+    config: options.Config = None,
+) -> None:
+    """Resolve the refs and addresses that a source recipe leaves open, once, and record them."""
+    from builder.pinning import pin_package  # kept out of the start-up of build
+
+    settings, report = load_settings(config, cuda=cuda, project=project), Reporter()
+    found, stack = select_stack(settings)
+    with exclusive(settings.home, report):
+        for name in choose_packages(stack, packages):
+            for item in pin_package(Sources(settings, report), found, stack, name).pins:
+                print(f"{name}: {item} is {item.digest(stack.oldest_python)}")
+    if found.ledger.exists():
+        print(f"What the recipes do not state is recorded in {found.ledger}.")
 
 
 def check(
@@ -133,9 +181,10 @@ def check(
     cuda: options.Cuda = None,
     project: options.Project = None,
     config: options.Config = None,
+    from_source: options.FromSource = None,
 ) -> None:
     """Check that each series applies exactly to its pinned source. Needs no toolchain."""
-    settings = load_settings(config, cuda=cuda, project=project)
+    settings = load_settings(config, cuda=cuda, project=project, from_source=from_source)
     planned = make_plan(settings, packages or ())
     asked = choose_packages(planned.stack, packages or ())
     targets = tuple(target for target in planned.targets if target.recipe.name in asked)

@@ -69,12 +69,13 @@ def doctor(
     msvc: options.Msvc = None,
     project: options.Project = None,
     config: options.Config = None,
+    toolkit: options.Toolkit = None,
 ) -> None:
     """Explain what this build box, or an installed environment, lacks."""
     from builder.doctor.build_box import check_build_box  # kept out of the start-up of build
     from builder.doctor.environment import check_environment, find_python
 
-    settings = load_settings(config, cuda=cuda, msvc=msvc, project=project)
+    settings = load_settings(config, cuda=cuda, msvc=msvc, project=project, toolkit=toolkit)
     if settings.cuda is None:
         newest = max(Project(settings.project).stacks(), key=float)
         settings = settings.model_copy(update={"cuda": newest})

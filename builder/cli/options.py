@@ -26,6 +26,18 @@ Out = Annotated[Path | None, Option(metavar="DIR", help="Folder of the index. De
 Msvc = Annotated[
     Path | None, Option(metavar="DIR", help="Visual Studio folder. Default: ask vswhere.")
 ]
+Toolkit = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR", help="An installed CUDA, for a stack that pins none. Default: look for one."
+    ),
+]
+FromSource = Annotated[
+    list[str] | None,
+    Option(
+        metavar="LIST", help="Compile these packages, or all, in place of their publishers' wheels."
+    ),
+]
 Project = Annotated[
     Path | None, Option(metavar="DIR", help="Use the recipes/ and patches/ in this folder.")
 ]

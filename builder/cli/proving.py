@@ -83,7 +83,9 @@ def parity(
     """Compare a built wheel's GPU code with the Linux build of the unpatched source."""
     from builder.parity import run  # kept out of the start-up of build
 
-    settings = load_settings(config, cuda=cuda, python=python, jobs=jobs, out=out, project=project)
+    settings = load_settings(
+        config, cuda=cuda, python=python, jobs=jobs, out=out, project=project, from_source="all"
+    )
     plan = make_plan(settings, [package])
     name = choose_packages(plan.stack, [package])[0]
     target = next(target for target in plan.targets if target.recipe.name == name)

@@ -10,6 +10,7 @@ from builder.host import Host
 from builder.inspection import inspect
 from builder.settings import Settings
 from builder.stack import Stack
+from builder.toolchain.cuda import find_installed
 from builder.toolchain.msvc import find_msvc
 
 
@@ -23,6 +24,23 @@ def check_build_box(settings: Settings, stack: Stack, host: Host) -> Iterator[Fi
             find_msvc(stack, settings.msvc)
         except WinbuildError as error:
             yield Finding("msvc", error.problem, error.advice)
+    yield from _toolkit(settings, stack)
     yield from check_resources(stack.needs.build, settings.home)
     if sys.platform == "win32":
         yield from check_windows(stack.needs.build, inspect(host, Path(sys.executable), stack))
+
+
+def _toolkit(settings: Settings, stack: Stack) -> Iterator[Finding]:
+    passed_over: list[str] = []
+    try:
+        if stack.toolkit.parts or find_installed(settings, stack, passed_over):
+            return
+    except WinbuildError as error:
+        yield Finding("toolkit", error.problem, error.advice)
+        return
+    yield Finding(
+        "toolkit",
+        "; ".join([f"CUDA {stack.cuda} is not installed", *passed_over]),
+        "A build downloads NVIDIA's archives of it. Without access to them, install it.",
+        "warning",
+    )

@@ -37,7 +37,9 @@ def check_environment(
     yield from _wheel_tags(facts, wheels)
     yield from _torch(stack, facts)
     for name, version in stack.packages.items():
-        yield from _package(stack, project.recipe(name, version), facts, host)
+        yield from _package(
+            stack, project.recipe(name, version).variant(stack.cuda, False), facts, host
+        )
     yield from _system(stack, facts)
     yield from check_resources(stack.needs.run, python.parent)
     yield from check_windows(stack.needs.run, facts)

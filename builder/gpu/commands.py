@@ -42,8 +42,10 @@ class Command:
         )
 
 
-def nvcc_commands(compilers: Compilers, tree: Path, venv: Venv, log: Log) -> list[Command]:
-    """Every nvcc command for a file of `tree`, in the ninja files under its build folder."""
+def nvcc_commands(
+    compilers: Compilers, tree: Path, venv: Venv, log: Log, project: Path | None = None
+) -> list[Command]:
+    """Every nvcc command for a file of `tree`, from the build folders of it and of `project`."""
     host = compilers.work.host
     places = {
         "{source}": tree,
@@ -52,7 +54,8 @@ def nvcc_commands(compilers: Compilers, tree: Path, venv: Venv, log: Log) -> lis
     }
     roots = {name: PureWindowsPath(host.path(path)) for name, path in places.items()}
     found = {}
-    for manifest in sorted((tree / "build").rglob("build.ninja")):
+    folders = {tree / "build", (project or tree) / "build"}
+    for manifest in sorted(path for folder in folders for path in folder.rglob("build.ninja")):
         lines: list[str] = []
         query = ["ninja", "-t", "compdb", "-x"]
         if compilers.run(query, cwd=manifest.parent, on_line=lines.append).code:

@@ -52,13 +52,13 @@ class Reference:
     def compile(self, units: Sequence[Unit]) -> dict[str, Path]:
         """The fatbin of each source. Finished ones are kept, so a stopped run resumes."""
         work, recipe, stack = self.work, self.target.recipe, self.work.plan.stack
-        if not stack.linux_toolkit:
+        if not (stack.linux_toolkit or stack.linux_toolkit_conda):
             raise InputError(
                 f"{stack.name}.toml pins no Linux nvcc", "Add [[linux_toolkit]] parts to it."
             )
         inputs = fingerprint(
             _host_compiler(),
-            stack.model_dump(include={"linux_toolkit", "environment"}),
+            stack.model_dump(include={"linux_toolkit", "linux_toolkit_conda", "environment"}),
             [patch.sha256 for patch in work.plan.environment_patches],
             [pin.model_dump() for pin in (recipe.pin, *recipe.build.inputs)],
             recipe.parity.model_dump(exclude={"expected"}),

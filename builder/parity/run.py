@@ -53,7 +53,11 @@ def built_wheel(work: Workspace, target: Target) -> tuple[Wheel, Path]:
             path = work.dist / "files" / wheel.filename
             if not path.is_file() or sha256_file(path) != wheel.sha256:
                 raise InputError(f"{path}: not the file that the manifest names", build)
-            if wheel.build.inputs[0].sha256 != target.recipe.pin.digest(target.python):
+            if wheel.build.origin != "compiled":
+                raise InputError(
+                    f"{path}: not compiled here", f"Build it with --from-source {name}."
+                )
+            if wheel.build.inputs[0].digest != target.recipe.pin.digest(target.python):
                 raise InputError(f"{path}: built from another source than the recipe's", build)
             return wheel, path
     raise InputError(f"{work.dist}: no wheel of {name} for Python {target.python}", build)

@@ -10,7 +10,9 @@ from builder.host import Result
 from builder.logs import Log
 from builder.payloads import payload
 from builder.toolchain.bundles import install_parts, install_python, install_toolkit
+from builder.toolchain.cuda_torch import install_torch_libraries
 from builder.toolchain.msvc import Msvc, find_msvc
+from builder.toolchain.prompt import with_prompt_folders
 from builder.workspace import Workspace
 
 SHORT_SECONDS = 600
@@ -38,6 +40,7 @@ class Compilers:
     cuda: Path
     tools: Path
     generated: Path  # import libraries and CMake defaults
+    torch_libraries: Path
 
     def run(
         self,
@@ -52,9 +55,12 @@ class Compilers:
     ) -> Result:
         """Run a command as a developer prompt would."""
         spell = self.work.host.path
+        includes = [*map(spell, self.msvc.includes), *self.msvc.prompt_includes]
+        ours = [self.generated / "lib", self.torch_libraries, self.cuda / "lib" / "x64"]
+        libraries = [*map(spell, [*self.msvc.libraries, *ours]), *self.msvc.prompt_libraries]
         prompt = {
-            "INCLUDE": ";".join(map(spell, self.msvc.includes)),
-            "LIB": ";".join(map(spell, [*self.msvc.libraries, self.generated / "lib"])),
+            "INCLUDE": ";".join(dict.fromkeys(includes)),
+            "LIB": ";".join(dict.fromkeys(libraries)),
             "VSLANG": "1033",  # English messages, where that language is installed
             "DISTUTILS_USE_SDK": "1",
             "CUDA_HOME": spell(self.cuda),
@@ -94,17 +100,15 @@ class Compilers:
 def set_up_compilers(work: Workspace, msvc: Msvc) -> Compilers:
     stack = work.plan.stack
     work.host.check_can_compile()
-    compilers = Compilers(
-        work,
-        install_python(work, stack.oldest_python),
-        msvc,
-        install_toolkit(work),
-        install_parts(work, f"build-{stack.name}", stack.tools),
-        work.tools / f"links-{stack.name}",
-    )
-    write_file(compilers.generated / "defaults.cmake", _CMAKE_DEFAULTS)
+    torch_libraries = install_torch_libraries(work)  # first: its index may be out of reach
+    python, cuda = install_python(work, stack.oldest_python), install_toolkit(work)
+    tools = install_parts(work, f"build-{stack.name}", stack.tools)
+    generated = work.tools / f"links-{stack.name}"
+    write_file(generated / "defaults.cmake", _CMAKE_DEFAULTS)
     inputs = stack.model_dump(include={"toolkit", "import_libraries"})
     with work.report.step("check the toolchain"), work.log("toolchain") as log:
+        msvc = with_prompt_folders(work, msvc, python, generated, log)
+        compilers = Compilers(work, python, msvc, cuda, tools, generated, torch_libraries)
         _prove(compilers, log)
         for dll in work.host.missing_dlls():
             compilers.make_dll(payload(f"{dll.stem}.c"), dll, log)
@@ -127,7 +131,7 @@ def _prove(compilers: Compilers, log: Log) -> None:
     compilers.check(["nvcc", "probe.cu", "-o", "probe.exe"], scratch, log, what)
     reported = compilers.check([scratch / "probe.exe"], scratch, log, what).strip()
     if reported != f"CUDA {cuda}":
-        raise log.failure(f"the toolkit is not CUDA {cuda}", "Correct [toolkit] in the stack.")
+        raise log.failure(f"the toolkit is not CUDA {cuda}", "Check --toolkit and the stack.")
 
 
 def _make_import_libraries(compilers: Compilers, log: Log) -> None:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,12 +16,7 @@ from builder.files import sha256_file
 from builder.host import run_native
 from builder.stack import Stack
 
-_INSTALL = (
-    "Install Visual Studio 2022 Build Tools with the C++ workload:\n"
-    "  winget install Microsoft.VisualStudio.2022.BuildTools --override "
-    '"--passive --add Microsoft.VisualStudio.Workload.VCTools --includeRecommended"\n'
-    "Or pass --msvc DIR, a folder that holds VC/Tools/MSVC."
-)
+_VISUAL_STUDIO_2022 = SpecifierSet(">=14.30,<14.50")
 _COMPILERS = "bin/Hostx64/x64"
 
 
@@ -30,6 +25,13 @@ class Msvc:
     toolset: Path  # VC/Tools/MSVC/<version>
     sdk: Path  # Windows Kits/10
     sdk_version: str
+    # From vcvarsall.bat, as Windows spells them.
+    prompt_includes: tuple[str, ...] = ()
+    prompt_libraries: tuple[str, ...] = ()
+
+    @property
+    def installation(self) -> Path:
+        return self.toolset.parents[3]
 
     @property
     def version(self) -> str:
@@ -65,7 +67,7 @@ def find_msvc(stack: Stack, folder: Path | None) -> Msvc:
         if (toolset / _COMPILERS / "cl.exe").is_file()
     ]
     if not toolsets and folder:
-        raise InputError(f"{folder}: no VC/Tools/MSVC/<version>/{_COMPILERS}/cl.exe", _INSTALL)
+        raise InputError(f"{folder}: no VC/Tools/MSVC/<version>/{_COMPILERS}/cl.exe", _mend(stack))
     if not toolsets and sys.platform != "win32":
         raise WinbuildError(
             "MSVC was not given",
@@ -73,13 +75,36 @@ def find_msvc(stack: Stack, folder: Path | None) -> Msvc:
             "Windows Kits/10. For tests, ci/lab supplies one.",
         )
     if not toolsets:
-        raise WinbuildError("vswhere found no Visual Studio with the x64 C++ tools", _INSTALL)
+        raise WinbuildError("vswhere found no Visual Studio with the x64 C++ tools", _mend(stack))
     usable = [toolset for toolset in toolsets if toolset.name in SpecifierSet(stack.msvc)]
     if not usable:
         found = ", ".join(sorted({toolset.name for toolset in toolsets}))
-        raise WinbuildError(f"CUDA {stack.cuda} needs MSVC {stack.msvc}; found {found}", _INSTALL)
+        raise WinbuildError(
+            f"CUDA {stack.cuda} needs MSVC {stack.msvc}; found {found}", _mend(stack, toolsets)
+        )
     toolset = max(usable, key=lambda path: Version(path.name))
     return Msvc(toolset, *_find_sdk([toolset.parents[3] / "Windows Kits" / "10", *_system_sdks()]))
+
+
+def _mend(stack: Stack, toolsets: Sequence[Path] = ()) -> str:
+    """The command that adds a toolset to Visual Studio 2022, or else installs one with it."""
+    component = f" --add {stack.msvc_component}" if stack.msvc_component else ""
+    newest = {t.parents[3]: t.name for t in sorted(toolsets, key=lambda t: Version(t.name))}
+    roots = [root for root, version in newest.items() if version in _VISUAL_STUDIO_2022]
+    if component and roots:
+        setup = _installer() / "setup.exe"
+        advice = (
+            "Add one, in an administrator's Command Prompt:\n"
+            f'  "{setup}" modify --installPath "{roots[0]}"{component} --passive'
+        )
+    else:
+        advice = (
+            "Install Visual Studio 2022 Build Tools with the C++ workload:\n"
+            "  winget install Microsoft.VisualStudio.2022.BuildTools --override "
+            f'"--passive --add Microsoft.VisualStudio.Workload.VCTools{component} '
+            '--includeRecommended"'
+        )
+    return f"{advice}\nOr pass --msvc DIR, a folder that holds VC/Tools/MSVC."
 
 
 def _versioned(folder: Path) -> list[Path]:
@@ -104,16 +129,22 @@ def _program_files() -> Path:
     return Path(os.environ.get("PROGRAMFILES(X86)", r"C:\Program Files (x86)"))
 
 
+def _installer() -> Path:
+    return _program_files() / "Microsoft Visual Studio" / "Installer"
+
+
 def _visual_studios() -> list[Path]:
-    vswhere = _program_files() / "Microsoft Visual Studio" / "Installer" / "vswhere.exe"
+    vswhere = _installer() / "vswhere.exe"
     if not vswhere.is_file():
         return []
-    result = run_native([str(vswhere), "-products", "*", "-format", "json", "-utf8"], timeout=60)
+    query = ["-products", "*", "-prerelease", "-format", "json", "-utf8"]
+    result = run_native([str(vswhere), *query], timeout=60)
     try:
         return [Path(item["installationPath"]) for item in json.loads(result.output)]
     except (ValueError, KeyError, TypeError):
         raise WinbuildError(
-            f"{vswhere} did not list installations:\n{result.output[:500]}", _INSTALL
+            f"{vswhere} did not list installations:\n{result.output[:500]}",
+            "Repair the Visual Studio Installer, or pass --msvc DIR.",
         ) from None
 
 

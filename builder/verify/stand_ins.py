@@ -25,7 +25,7 @@ def make_stand_ins(box: Sandbox, manifest: Manifest, log: Log) -> dict[str, str]
     work, stack = box.work, box.work.plan.stack
     absent = {stack.runtime.driver_dll}
     if manifest.cpu_torch:
-        absent |= {lib.dll for lib in stack.import_libraries.values() if lib.symbols is not None}
+        absent |= stack.torch_cuda_dlls
     needed: dict[str, set[str]] = defaultdict(set)
     compiled = [w for w in manifest.wheels_for(box.python) if w.build.origin == "compiled"]
     for pattern in (pattern for wheel in compiled for pattern in wheel.build.binaries):
@@ -39,8 +39,9 @@ def make_stand_ins(box: Sandbox, manifest: Manifest, log: Log) -> dict[str, str]
     folder = box.scratch("stand-ins")
     for dll, names in needed.items():
         source = compilers.generated / "scratch" / "stand_in.c"
-        body = f"(void) {{ return {_CUDA_ERROR_UNKNOWN}; }}\n"
-        write_file(source, "".join(f"__declspec(dllexport) int {n}{body}" for n in sorted(names)))
+        # Through the linker, because a C++ function's name is no C identifier.
+        exports = "".join(f'#pragma comment(linker, "/export:{n}=fail")\n' for n in sorted(names))
+        write_file(source, f"int fail(void) {{ return {_CUDA_ERROR_UNKNOWN}; }}\n{exports}")
         compilers.make_dll(source, folder / dll, log)
     folders = [folder]
     if manifest.cpu_torch:  # CUDA torch brings the CUDA runtime and cuBLAS itself

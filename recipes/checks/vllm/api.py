@@ -6,7 +6,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from harness import CheckError, require
+from harness import IS_V0, CheckError, require
 from reference import TOKENS, Answer
 from server import Server
 
@@ -19,13 +19,18 @@ SCHEMA = {
 
 
 def _complete(server: Server, prompt: str, **options: object) -> Any:
-    options = {"temperature": 0, "max_tokens": TOKENS, "return_token_ids": True} | options
+    options = {"temperature": 0, "max_tokens": TOKENS} | options
     return server.choice("/v1/completions", prompt=prompt, **options)
 
 
 def greedy(server: Server, answers: list[Answer]) -> None:
     for answer in answers:
-        answer.require_tokens(_complete(server, answer.prompt)["token_ids"])
+        if IS_V0:  # with --return-tokens-as-token-ids, each is named token_id:N
+            names = _complete(server, answer.prompt, logprobs=1)["logprobs"]["tokens"]
+            answer.require_tokens([int(name.partition(":")[2]) for name in names])
+        else:
+            tokens = _complete(server, answer.prompt, return_token_ids=True)["token_ids"]
+            answer.require_tokens(tokens)
 
 
 def concurrent(server: Server, answers: list[Answer]) -> None:
@@ -68,7 +73,10 @@ def logprobs(server: Server, answers: list[Answer]) -> None:
     )
 
 
-def json_schema(server: Server) -> None:
+REQUESTS = (greedy, streaming, concurrent, unseeded, logprobs, many_connections)
+
+
+def json_schema(server: Server, **options: object) -> None:
     """The prompt does not mention JSON, so only the grammar can produce it."""
     text = server.choice(
         "/v1/chat/completions",
@@ -76,6 +84,7 @@ def json_schema(server: Server) -> None:
         response_format={"type": "json_schema", "json_schema": {"name": "city", "schema": SCHEMA}},
         temperature=0,
         max_tokens=64,
+        **options,
     )["message"]["content"]
     allowed = [{"city": c, "capital": b} for c in ("Paris", "Köln") for b in (True, False)]
     try:

@@ -64,7 +64,8 @@ def pretend() -> None:
         get_device_capability=CAPABILITY,
         get_device_properties=properties,
     )
-    answer(torch.accelerator, current_device_index=0, device_count=COUNT)
+    if hasattr(torch, "accelerator"):
+        answer(torch.accelerator, current_device_index=0, device_count=COUNT)
 
     driver: Any = SimpleNamespace(utils=SimpleNamespace())
     answer(

@@ -1,5 +1,6 @@
 """What the serving checks share: the model, the device, and how a check reports."""
 
+import importlib.metadata
 import io
 import json
 import os
@@ -8,14 +9,17 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+# vLLM 0.7 has the earlier engine, V0.
+IS_V0 = importlib.metadata.version("vllm").startswith("0.7.")
 # float32 keeps greedy tokens comparable with transformers. The sizes leave room for a desktop.
 ENGINE_OPTIONS: dict[str, str | int | float] = {
     "dtype": "float32",
     "max_model_len": 512,
     "max_num_seqs": 16,
-    "kv_cache_memory_bytes": 256 << 20,
     "gpu_memory_utilization": 0.4,
+    **({"swap_space": 0} if IS_V0 else {"kv_cache_memory_bytes": 256 << 20}),
 }
+NOTES: list[str] = []  # shown if the check fails
 
 
 class CheckError(Exception):
@@ -47,13 +51,13 @@ def prepare() -> str:
 
 
 def _install_plugin(folder: Path) -> None:
-    source = Path(__file__).with_name("plain_torch")
+    source = Path(__file__).with_name("plain_torch_v0" if IS_V0 else "plain_torch")
     shutil.copytree(source, folder / source.name, dirs_exist_ok=True)
     info = folder / "plain_torch-1.dist-info"
     info.mkdir(exist_ok=True)
     (info / "METADATA").write_bytes(b"Metadata-Version: 2.1\nName: plain-torch\nVersion: 1\n")
     (info / "entry_points.txt").write_bytes(
-        b"[vllm.platform_plugins]\nplain_torch = plain_torch:register\n"
+        f"[vllm.platform_plugins]\nplain_torch = {source.name}:register\n".encode()
     )
     sys.path.insert(0, str(folder))
     paths = [str(folder), os.environ.get("PYTHONPATH", "")]
@@ -64,9 +68,11 @@ def run(check: Callable[[], Mapping[str, object]]) -> None:
     """Run a check, and print its facts or exit with the reason why it failed."""
     try:
         facts = check()
-    except CheckError as error:
+    except Exception as error:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        print(*getattr(error, "__notes__", ()), f"FAILED: {error}", sep="\n")
+        print(*NOTES, f"FAILED: {error}", sep="\n")
+        if not isinstance(error, CheckError):
+            raise
         sys.exit(1)
     print("RESULT", json.dumps(facts), flush=True)

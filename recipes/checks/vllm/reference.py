@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness import model_folder, require
+from harness import IS_V0, model_folder, require
 
 PROMPTS = (
     "The capital of France is",
@@ -32,7 +32,8 @@ def greedy_answers() -> list[Answer]:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(model_folder())
-    model = AutoModelForCausalLM.from_pretrained(model_folder(), dtype=torch.float32)
+    precision = {"torch_dtype" if IS_V0 else "dtype": torch.float32}
+    model = AutoModelForCausalLM.from_pretrained(model_folder(), **precision)
     answers = []
     for prompt in PROMPTS:
         output = model.generate(

@@ -13,15 +13,6 @@ import reference
 import shutdown
 from server import Server
 
-REQUESTS = (
-    api.greedy,
-    api.streaming,
-    api.concurrent,
-    api.unseeded,
-    api.logprobs,
-    api.many_connections,
-)
-
 
 def _start(backend: str) -> Server:
     # Given freedom, a small model pads its JSON with whitespace until it runs out of tokens.
@@ -42,7 +33,7 @@ def check() -> dict[str, object]:
         server.wait_until_ready()
         harness.require("Logging error" not in server.log, "a log line could not be written")
         facts |= isolation.check(server)
-        for request in REQUESTS:
+        for request in api.REQUESTS:
             request(server, answers)
             print("passed:", request.__name__, flush=True)
         api.json_schema(server)
@@ -58,7 +49,7 @@ def check() -> dict[str, object]:
 
     return facts | {
         "tokens_equal_to_transformers": sum(len(answer.tokens) for answer in answers),
-        "requests": [request.__name__ for request in REQUESTS],
+        "requests": [request.__name__ for request in api.REQUESTS],
         "json_schema": backends,
         "shutdown_s": seconds,
     }

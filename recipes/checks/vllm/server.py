@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from harness import ENGINE_OPTIONS, CheckError, model_folder, require
+from harness import ENGINE_OPTIONS, NOTES, CheckError, model_folder, require
 
 STARTUP_TIMEOUT_S = 1200
 REQUEST_TIMEOUT_S = 300
@@ -74,7 +74,7 @@ class Server:
                 process.kill()
         if error is not None:
             tail = "\n".join(self.final_log().splitlines()[-80:])
-            error.add_note(f"--- the end of the server's log ---\n{tail}\n---")
+            NOTES.append(f"--- the end of the server's log ---\n{tail}\n---")
 
     def _read_log(self) -> None:
         assert self.launcher.stdout is not None

@@ -17,11 +17,15 @@ LIMIT_S = 10
 
 
 def _stop(server: Server, action: Callable[[], object]) -> float:
-    """Do `action`, and return the seconds until everything has gone."""
-    processes, listeners = server.processes(), server.listeners()
     engine = server.process("EngineCore")
     require(engine != server.process("APIServer"), "the engine is not a process of its own")
-    require(engine in processes, "the engine is not in the server's process tree")
+    require(engine in server.processes(), "the engine is not in the server's process tree")
+    return wait_until_gone(server, action)
+
+
+def wait_until_gone(server: Server, action: Callable[[], object]) -> float:
+    """Do `action`, and return the seconds until everything has gone."""
+    processes, listeners = server.processes(), server.listeners()
     action()
     started = time.monotonic()
     _, alive = psutil.wait_procs(processes, timeout=LIMIT_S)
@@ -47,14 +51,14 @@ def kill_engine(server: Server) -> float:
     return seconds
 
 
-def ctrl_c(server: Server) -> float:
-    def press() -> None:
-        pid = server.process("APIServer").pid
-        command = [sys.executable, str(Path(__file__).with_name("ctrl_c.py")), str(pid)]
-        done = subprocess.run(command, input=b"", capture_output=True, timeout=60, check=False)
-        require(done.returncode == 0, f"could not press Ctrl-C: {done.stderr!r}")
+def press_ctrl_c(pid: int) -> None:
+    command = [sys.executable, str(Path(__file__).with_name("ctrl_c.py")), str(pid)]
+    done = subprocess.run(command, input=b"", capture_output=True, timeout=60, check=False)
+    require(done.returncode == 0, f"could not press Ctrl-C: {done.stderr!r}")
 
-    seconds = _stop(server, press)
+
+def ctrl_c(server: Server) -> float:
+    seconds = _stop(server, lambda: press_ctrl_c(server.process("APIServer").pid))
     code, log = server.launcher.wait(1), server.final_log()
     require(code == 0, f"the server exited with code {code} after Ctrl-C")
     require("EngineCore: exiting busy loop" in log, "the engine did not run its shutdown")

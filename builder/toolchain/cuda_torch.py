@@ -1,0 +1,35 @@
+"""Takes the import libraries that CPU torch lacks from PyTorch's CUDA wheel."""
+
+from pathlib import Path, PurePosixPath
+
+from builder.archives import members
+from builder.errors import InputError
+from builder.files import fingerprint, once, remove, write_file
+from builder.ledger import LEDGER, Entry, record
+from builder.lock import locate_cuda_torch
+from builder.workspace import Workspace
+
+
+def install_torch_libraries(work: Workspace) -> Path:
+    """They are the same for every Python, and the audit reads the first planned one's wheel too."""
+    stack = work.plan.stack
+    folder = work.tools / f"torch-{stack.torch.version}-{stack.name}"
+
+    def take() -> None:
+        link = locate_cuda_torch(work, work.plan.pythons[0])
+        record(work.settings.home / LEDGER, {link.filename: Entry(sha256=link.sha256)})
+        wanted = set(stack.torch.libraries)
+        remove(folder)
+        for member in members(work.sources.linked(link)):
+            if member.name in wanted:
+                wanted.remove(member.name)
+                write_file(folder / PurePosixPath(member.name).name, member.read())
+        if wanted:
+            raise InputError(
+                f"{link.filename}: has no {', '.join(sorted(wanted))}",
+                f"Correct torch.libraries in {stack.name}.toml.",
+            )
+
+    if stack.torch.libraries:
+        once(folder / ".ready", fingerprint(stack.torch.libraries), take)
+    return folder

@@ -1,0 +1,73 @@
+"""With vLLM 0.7's CUDA platform selected, attention is xformers' and its kernels are there."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import cuda_device
+import harness
+import torch
+from harness import CheckError, require
+
+OPERATORS = {
+    "vllm._C": ("_C::paged_attention_v1", "_C::gptq_marlin_gemm", "_C::cutlass_scaled_mm"),
+    "vllm._moe_C": ("_moe_C::topk_softmax", "_moe_C::marlin_gemm_moe"),
+    "xformers": ("xformers::efficient_attention_forward_cutlass",),
+}
+
+
+def _require_kernels() -> None:
+    for module, operators in OPERATORS.items():
+        importlib.import_module(module)
+        for operator in operators:
+            has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key(operator, "CUDA")
+            require(has_kernel, f"{module} registers no CUDA kernel for {operator}")
+
+
+def _require_refusal(configure: Callable[[], object], reason: str) -> None:
+    try:
+        configure()
+    except ValueError as error:
+        require(reason in str(error), f"refused for another reason: {error}")
+    else:
+        raise CheckError(f"not refused, although {reason}")
+
+
+def _prefill_operator(dtype: torch.dtype) -> Any:
+    """What xformers picks for the shapes and the mask that vLLM gives it."""
+    from torch._subclasses import FakeTensorMode
+    from xformers.ops.fmha import Inputs, attn_bias, dispatch
+
+    with FakeTensorMode():
+        query = torch.empty(1, 64, 8, 4, 128, dtype=dtype, device="cuda")
+        mask = attn_bias.BlockDiagonalCausalMask.from_seqlens([40, 24], device=query.device)
+        return dispatch._dispatch_fw(Inputs(query, query, query, attn_bias=mask), False)
+
+
+def check() -> dict[str, object]:
+    if not torch.cuda.is_available():
+        cuda_device.pretend()
+    from vllm import EngineArgs
+    from vllm.attention import get_attn_backend
+    from vllm.platforms import current_platform
+
+    require(current_platform.is_cuda(), f"the platform is {type(current_platform).__name__}")
+    _require_kernels()
+    model = harness.model_folder()
+    config = EngineArgs(model, dtype="float16").create_engine_config()
+    worker = config.parallel_config.worker_cls
+    importlib.import_module(worker.rpartition(".")[0])
+    allocator = importlib.import_module("vllm.device_allocator.cumem")
+    require(allocator.cumem_available and allocator.lib_name, "the sleep-mode allocator is absent")
+    for dtype in (torch.float16, torch.bfloat16):
+        for cache in ("auto", "fp8"):
+            backend = get_attn_backend(128, dtype, cache, 16, False).get_name()
+            require(backend == "XFORMERS", f"attention for {dtype}, {cache} is {backend}")
+        operator = _prefill_operator(dtype)
+        require(operator.NAME == "cutlassF", f"xformers would run {operator.NAME}")
+    _require_refusal(EngineArgs(model, tensor_parallel_size=2).create_engine_config, "no NCCL")
+    return {"worker": worker, "attention": backend, "prefill": operator.NAME}
+
+
+if __name__ == "__main__":
+    harness.run(check)
