@@ -31,7 +31,8 @@ class InputError(WinbuildError):
 
 def from_os_error(error: OSError) -> WinbuildError:
     """Explain a refusal by the operating system, such as a full disk."""
-    where = f"{error.filename}: ".removeprefix(LONG_PATH_PREFIX) if error.filename else ""
+    name = error.filename2 or error.filename  # of a move, the target
+    where = f"{name}: ".removeprefix(LONG_PATH_PREFIX) if name else ""
     check = "Check free space and permissions there"
     if os.name == "nt" and isinstance(error, PermissionError):
         check = "Close what has it open, or exclude its folder from the virus scanner"

@@ -1,10 +1,25 @@
 import contextlib
 import os
+import sys
 
 import pytest
 
 from builder.cli import main
+from tests.git_server import GitServer
 from tests.support import ProjectFolder, Server
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test of one system's own behaviour is not collected on the other."""
+    other = "linux" if sys.platform == "win32" else "windows"
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
+    items[:] = [item for item in items if not item.get_closest_marker(other)]
+
+
+@pytest.fixture
+def git():
+    with contextlib.closing(GitServer()) as started:
+        yield started
 
 
 @pytest.fixture
@@ -22,10 +37,11 @@ def project(tmp_path):
 def isolated(tmp_path, monkeypatch):
     """No settings but the test's own, and an empty home."""
     for name in list(os.environ):
-        if name.startswith(("WINBUILD_", "UV_")):
+        if name.startswith(("WINBUILD_", "UV_", "CUDA_PATH", "CUDA_HOME")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("WINBUILD_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    monkeypatch.setenv("PROGRAMFILES", str(tmp_path / "Program Files"))
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     monkeypatch.setattr("builder.download.FIRST_PAUSE_SECONDS", 0)
     monkeypatch.chdir(tmp_path)

@@ -84,6 +84,13 @@ def make_patch(name, before, after):
     return f"Subject: change {name}\n\ndiff --git a/{name} b/{name}\n{''.join(lines)}"
 
 
+def sources_of(name):
+    """The files of a small project under tests/."""
+    folder = CHECKOUT / "tests" / name
+    paths = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in paths}
+
+
 def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(as_bytes(content))
@@ -135,6 +142,29 @@ class Server:
         return "text/html", "".join(anchor.format(**file) for file in files).encode()
 
 
+def publish_toolkit(server, version, components):
+    """Lay out NVIDIA's archives under /files. `components` holds the files of each."""
+    manifest = {"release_date": "2023-04-18"}
+    for name, files in components.items():
+        top = f"{name}-windows-x86_64-{version}-archive"
+        path = f"{name}/windows-x86_64/{top}.zip"
+        data = zip_bytes({f"{top}/{k}": v for k, v in (files | {"LICENSE": "EULA"}).items()})
+        server.add(path, data)
+        manifest[name] = {"windows-x86_64": {"relative_path": path, "sha256": sha256(data)}}
+    server.add(f"redistrib_{version}.json", json.dumps(manifest).encode())
+    return f"{server.url}/files"
+
+
+def visual_studio(root, *toolsets, sdks=("10.0.9000.0", "10.0.26100.0")):
+    """The folders that discovery looks at. Nothing in them runs."""
+    for version in toolsets:
+        write(root / f"VC/Tools/MSVC/{version}/bin/Hostx64/x64/cl.exe", version)
+    for version in sdks:
+        (root / f"Windows Kits/10/Include/{version}/um").mkdir(parents=True)
+        (root / f"Windows Kits/10/Lib/{version}/um/x64").mkdir(parents=True)
+    return root
+
+
 class _Handler(http.server.BaseHTTPRequestHandler):
     def log_message(self, *args):
         pass
@@ -172,18 +202,18 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 class ProjectFolder:
-    """A --project folder with the real cu130 stack, but packages of the test's own."""
+    """A --project folder with a real stack, but packages of the test's own."""
 
-    def __init__(self, root):
-        self.root = root
+    def __init__(self, root, stack="cu130"):
+        self.root, self._file = root, f"recipes/stacks/{stack}.toml"
         for folder in ("recipes/python", "patches/torch"):
             shutil.copytree(CHECKOUT / folder, root / folder)
-        self.stack = tomllib.loads((CHECKOUT / "recipes/stacks/cu130.toml").read_text("utf-8"))
+        self.stack = tomllib.loads((CHECKOUT / self._file).read_text("utf-8"))
         self.stack["packages"] = {}
         self.save_stack()
 
     def save_stack(self):
-        write(self.root / "recipes/stacks/cu130.toml", tomli_w.dumps(self.stack))
+        write(self.root / self._file, tomli_w.dumps(self.stack))
 
     def add(self, name, version="1.0", **keys):
         self.stack["packages"][name] = version

@@ -3,18 +3,10 @@ import pytest
 from builder.errors import WinbuildError
 from builder.project import Project, builtin_root
 from builder.toolchain.msvc import find_msvc
-from tests.support import write
+from tests.support import visual_studio, write
 
 STACK = Project(builtin_root()).stack("13.0")
-
-
-def visual_studio(root, *toolsets, sdks=("10.0.9000.0", "10.0.26100.0")):
-    for version in toolsets:
-        write(root / f"VC/Tools/MSVC/{version}/bin/Hostx64/x64/cl.exe", version)
-    for version in sdks:
-        (root / f"Windows Kits/10/Include/{version}/um").mkdir(parents=True)
-        (root / f"Windows Kits/10/Lib/{version}/um/x64").mkdir(parents=True)
-    return root
+CU121 = Project(builtin_root()).stack("12.1")
 
 
 def test_the_newest_toolset_that_cuda_accepts_is_chosen(tmp_path):
@@ -44,3 +36,30 @@ def test_a_folder_without_a_compiler_is_bad_input(tmp_path):
     with pytest.raises(WinbuildError, match="no VC/Tools/MSVC") as raised:
         find_msvc(STACK, tmp_path)
     assert raised.value.exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("toolsets", "chosen"),
+    [
+        (("14.29.30133", "14.38.33130", "14.39.33519", "14.40.33807"), "14.39.33519"),
+        (("14.29.30133", "14.44.35207"), "14.29.30133"),
+    ],
+)
+def test_cuda_12_1_gets_the_newest_toolset_before_14_40(tmp_path, toolsets, chosen):
+    assert find_msvc(CU121, visual_studio(tmp_path, *toolsets)).version == chosen
+
+
+@pytest.mark.parametrize(
+    ("toolsets", "command"),
+    [
+        (("14.44.35207",), 'setup.exe" modify --installPath "{root}" --add '),
+        (("14.50.35717",), "winget install Microsoft.VisualStudio.2022.BuildTools"),
+        (("14.44.35207", "14.50.35717"), "winget install Microsoft.VisualStudio.2022.BuildTools"),
+    ],
+    ids=["2022", "2026", "2026 with 2022's toolset"],
+)
+def test_without_an_old_toolset_the_command_that_adds_one_is_given(tmp_path, toolsets, command):
+    with pytest.raises(WinbuildError) as raised:
+        find_msvc(CU121, visual_studio(tmp_path, *toolsets))
+    assert command.format(root=tmp_path) in raised.value.advice
+    assert "--add Microsoft.VisualStudio.Component.VC.14.38.17.8.x86.x64" in raised.value.advice

@@ -31,8 +31,44 @@ def test_the_builtin_stack_plans_four_wheels_with_true_labels(winbuild):
     assert plan["torch"] == "2.14.0+cu130"
 
 
-def test_every_builtin_patch_explains_itself_and_every_check_exists():
-    plan = make_plan(Settings(cuda="13.0", python=("all",)))
+@pytest.mark.parametrize("cuda", ["12.1", "cu121", "12.1.1", "12"])
+def test_the_cu121_stack_builds_xformers_for_each_python(winbuild, cuda):
+    plan = planned(winbuild, "vllm", "--cuda", cuda, "--python", "311", "--python", "312")
+    assert (plan["torch"], plan["architectures"]) == ("2.5.1+cu121", ["8.6", "8.9"])
+    compiled = [(w["version"].partition(".wb")[0], w["pythons"]) for w in plan["wheels"][-3:]]
+    assert compiled == [
+        ("0.0.28.post3+cu121.torch2.5", ["3.11"]),
+        ("0.0.28.post3+cu121.torch2.5", ["3.12"]),
+        ("0.7.3+cu121.torch2.5", ["3.10", "3.11", "3.12"]),
+    ]
+
+
+@pytest.mark.parametrize("cuda", ["12.1", "13.0"])
+def test_from_source_says_what_is_unpinned_and_never_compiled(winbuild, cuda):
+    wheels = planned(winbuild, "--cuda", cuda, "--from-source", "triton,bitsandbytes")["wheels"]
+    assert wheels == planned(winbuild, "--cuda", cuda, "--from-source", "all")["wheels"]
+    assert [(w["origin"], w["pinned"], w["never_compiled"]) for w in wheels[:2]] == [
+        ("compiled", False, True),
+        ("compiled", True, True),
+    ]
+    assert "+msvc.wb." in wheels[0]["version"]
+    assert not any(w["never_compiled"] for w in planned(winbuild, "--cuda", cuda)["wheels"][:2])
+    output = winbuild("plan", "triton", "--cuda", cuda, "--from-source", "triton")[1]
+    assert "never been compiled" in output
+    assert f"run winbuild pin triton --cuda {cuda}" in output
+
+
+def test_from_source_needs_a_source_unless_it_is_all(winbuild, project):
+    project.add("a", wheel=SOURCE)
+    arguments = ("plan", "--cuda", "13.0", "--project", project.root, "--from-source")
+    assert winbuild(*arguments, "all")[0] == 0
+    code, output = winbuild(*arguments, "a")
+    assert (code, "has no [source]" in output) == (2, True)
+
+
+@pytest.mark.parametrize("cuda", ["12.1", "13.0"])
+def test_every_builtin_patch_explains_itself_and_every_check_exists(cuda):
+    plan = make_plan(Settings(cuda=cuda, python=("all",)))
     patches = [*plan.environment_patches, *(p for t in plan.targets for p in t.patches)]
     assert patches
     for patch in patches:
@@ -66,8 +102,11 @@ def test_other_spellings(winbuild, cuda, python):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--cuda 11.8", "Supported: 13.0"),
-        ("", "Add --cuda 13.0"),
+        ("--cuda 11.8", "Supported: 12.1, 13.0"),
+        ("", "Add --cuda 12.1 or 13.0"),
+        ("--cuda 12.1 --python 3.13", "Supported: 3.10, 3.11, 3.12, or all"),
+        ("--cuda 12.1 --arch 12.0", "12.0 needs --cuda 13.0"),
+        ("--cuda 12.1 --from-source torch", "It has: triton"),
         ("--cuda 13.0 --python 3.9", "Supported: 3.11, 3.12"),
         ("--cuda 13.0 torch", "It has: triton"),
         ("--cuda 13.0 --arch 6.1", "Supported: 7.5"),
@@ -84,7 +123,15 @@ def test_bad_choices_list_what_is_supported(winbuild, arguments, message):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"source": {"name": "a", "version": "1.0"}}, "source.sha256: Field required"),
+        ({"source": {"name": "a", "version": "1.0"}}, "give sha256 with name and version"),
+        ({"source": {"git": "https://host.invalid/a"}}, "give ref or commit"),
+        ({"source": {"git": "https://host.invalid/a", "commit": "main"}}, "40 hexadecimal"),
+        ({"source": {"git": "git@host.invalid:a", "ref": "main"}}, "starts with https://"),
+        (
+            {"source": SOURCE, "build": {"inputs": [{"url": "http://h.invalid/{v}.zip"}]}},
+            "one entry",
+        ),
+        ({"source": SOURCE, "build": {"from_wheel": ["a"]}}, "needs a [wheel]"),
         ({"source": SOURCE | {"sha256": "abc"}}, "64 hexadecimal digits"),
         ({"source": {"sha256": "0" * 64}}, "give name and version, or url"),
         ({"source": SOURCE | {"url": "https://me:pw@host.invalid/a.zip"}}, "keep credentials out"),

@@ -25,8 +25,7 @@ def _stack() -> dict[str, Any]:
     added = {part["name"] for part in adjustments["parts"]}
 
     def adjusted(parts: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        dropped = {"nvidia-cuda-cccl", *added}
-        return [part for part in parts if part["name"] not in dropped] + list(adjustments["parts"])
+        return [part for part in parts if part["name"] not in added] + list(adjustments["parts"])
 
     for key in ("msvc_component", "linux_toolkit_conda"):
         del old[key]

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from builder.workspace import open_workspace
 from tests.support import WINBUILD, clean_environment, run
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
@@ -50,14 +52,16 @@ class Lab:
             **variables,
         )
 
-    def winbuild(self, *arguments, cwd):
-        return run([*WINBUILD, *arguments], env=self.environment(), cwd=cwd)
+    def winbuild(self, *arguments, cwd, **variables):
+        return run([*WINBUILD, *arguments], env=self.environment() | variables, cwd=cwd)
 
 
 @pytest.fixture(scope="session")
 def lab():
     """Downloads and tools are kept between test runs. Everything that was compiled is not."""
-    home = platformdirs.user_cache_path("winbuild tests é")
+    # On Windows winbuild refuses a home that is not ASCII.
+    usual = platformdirs.user_cache_path("winbuild tests" + " é" * (os.name != "nt"))
+    home = Path(os.environ.get("WINBUILD_TEST_HOME") or usual)
     settings = load_settings(home=home, cuda="13.0", cpu_torch=True)
     found = Lab(settings, home)
     with found.workspace() as work:

@@ -5,8 +5,10 @@ import json
 import re
 import signal
 import subprocess
+import sys
 import time
 import zipfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -18,6 +20,7 @@ from tests.toolchain.tiny import Tiny
 
 WHEEL = "tiny-1.0+cu130.torch2.14.wb.1-cp311-abi3-win_amd64.whl"
 INFO = "tiny-1.0+cu130.torch2.14.wb.1.dist-info"
+WINDOWS = sys.platform == "win32"
 FATBIN_MAGIC = (0xBA55ED50).to_bytes(4, "little")
 
 
@@ -81,6 +84,7 @@ def test_the_kernel_record_names_no_folder_of_this_machine(site):
     assert not re.search(r"\b[A-Z]:", text)
 
 
+@pytest.mark.linux
 def test_parity_catches_a_long_and_passes_once_it_is_patched(site):
     code, output = site.winbuild("parity", "tiny")
     assert code == 1
@@ -131,13 +135,18 @@ def test_a_failure_shows_the_compilers_error_and_the_log(site):
 
 
 def programs_of(lab):
-    """The build's Windows programs, found by the Wine prefix that they run in."""
+    """The build's Windows programs, found by their folder or the Wine prefix that they run in."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            if process.environ().get("WINEPREFIX") == str(lab.settings.home / "wine"):
+            if (
+                Path(process.exe()).is_relative_to(lab.settings.home / "tools")
+                if WINDOWS
+                else process.environ().get("WINEPREFIX") == str(lab.settings.home / "wine")
+            ):
                 found += re.findall(
-                    r"(?i)\b(nvcc|cl|cicc|ninja|sccache|python)\.exe", " ".join(process.cmdline())
+                    r"(?i)\b(nvcc|cl|cicc|ninja|sccache|python)\.exe",
+                    process.name() if WINDOWS else " ".join(process.cmdline()),
                 )
     return found
 
@@ -154,19 +163,20 @@ def test_stopping_leaves_no_compiler_and_the_next_run_resumes(site):
     slow = "".join(
         f"__global__ void k{n}(float* v) {{ *v = tanf(*v + {n}); }}\n" for n in range(20000)
     )
-    for stop in (signal.SIGINT, signal.SIGKILL):
+    # On Windows SIGTERM ends a process at once.
+    for stop in (signal.SIGTERM,) if WINDOWS else (signal.SIGINT, signal.SIGKILL):
         site.tiny.edit("scale.cu", "constexpr uint", f"{slow}constexpr int")
         process = subprocess.Popen(
             [*WINBUILD, "build"],
             env=site.lab.environment(),
             cwd=site.folder,
             # A shell's background job ignores Ctrl-C, and its children would too.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            preexec_fn=None if WINDOWS else lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         try:
             wait_until(lambda: "cicc" in programs_of(site.lab), 600)
             process.send_signal(stop)
-            assert process.wait(60) == (130 if stop == signal.SIGINT else -stop)
+            assert process.wait(60) == (130 if stop == signal.SIGINT else 1 if WINDOWS else -stop)
         finally:
             process.kill()
         wait_until(lambda: not programs_of(site.lab), 20)
@@ -184,7 +194,7 @@ def test_verify_installs_and_runs_what_was_last_built(site):
     facts = {check["name"]: check["facts"] for check in report["checks"]}
     assert facts["tiny-values"] == {"values": ["bonjour", 3, 11]}
     assert facts["imports"]["native dependencies"] == 1
-    assert (report["gpu"], report["host"]) == (None, "Wine")
+    assert (report["gpu"], report["host"]) == (None, "Windows" if WINDOWS else "Wine")
 
     write(site.tiny.root / "recipes" / "fails.py", "raise SystemExit('wrong answer')")
     site.tiny.save_recipe(import_failures=(), script="fails.py")

@@ -1,5 +1,6 @@
 """The real series on the real sdists: a few files compile, and the patched source serves."""
 
+import pytest
 from packaging.requirements import Requirement
 
 from builder.build import build_variables, prepare_tree
@@ -8,9 +9,10 @@ from builder.inspection import reported_facts
 from builder.toolchain.venv import Venv
 from builder.tree import sync_tree
 from builder.verify.model import lay_out_model
+from ci.windows_env import install_for_windows
 from tests.support import dist_info, write
-from tests.toolchain.windows import install_for_windows
 
+pytestmark = pytest.mark.series
 # One file for each kind of change: Marlin's selector, long, a device variable, uint and isinf.
 OBJECTS = {
     "_C_stable_libtorch": ["quantization/marlin/marlin.cu", "attention/merge_attn_states.cu"],
@@ -19,8 +21,9 @@ OBJECTS = {
 }
 
 
-def test_every_series_applies(lab, tmp_path):
-    assert lab.winbuild("patch", "check", cwd=tmp_path)[0] == 0
+@pytest.mark.parametrize("cuda", ["12.1", "13.0"])
+def test_every_series_applies(lab, tmp_path, cuda):
+    assert lab.winbuild("patch", "check", "--cuda", cuda, cwd=tmp_path)[0] == 0
 
 
 def test_patched_files_compile(lab):

@@ -1,13 +1,8 @@
 """tests/tiny as a package with a recipe. It does not compile with MSVC until it is patched."""
 
-from tests.support import CHECKOUT, ProjectFolder, make_patch, sha256, tar_bytes
+from tests.support import ProjectFolder, make_patch, sha256, sources_of, tar_bytes
 
-FOLDER = CHECKOUT / "tests" / "tiny"
-SOURCES = {
-    path.relative_to(FOLDER).as_posix(): path.read_text("utf-8")
-    for path in sorted(FOLDER.rglob("*"))
-    if path.is_file() and path.suffix != ".pyc"
-}
+SOURCES = sources_of("tiny")
 CHECK = """\
 import json, tiny, tiny._C
 print("RESULT", json.dumps({"values": [tiny.GREETING, *tiny._C.constants()]}))

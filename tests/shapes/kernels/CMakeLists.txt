@@ -1,0 +1,15 @@
+# Shaped like bitsandbytes: one DLL for each backend, written into the package before it is packed.
+cmake_minimum_required(VERSION 3.22)
+project(kernels LANGUAGES CXX)
+if(COMPUTE_BACKEND STREQUAL "cuda")
+  list(TRANSFORM COMPUTE_CAPABILITY APPEND "-real" OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
+  enable_language(CUDA)
+  string(REGEX REPLACE "([0-9]+)[.]([0-9]).*" "cuda\\1\\2" backend ${CMAKE_CUDA_COMPILER_VERSION})
+  add_library(kernels SHARED gpu.cu)
+  target_link_libraries(kernels c10_cuda.lib)
+else()
+  set(backend cpu)
+  add_library(kernels SHARED cpu.cpp)
+endif()
+set_target_properties(kernels PROPERTIES
+  OUTPUT_NAME libkernels_${backend} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/kernels)

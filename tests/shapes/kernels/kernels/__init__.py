@@ -1,0 +1,1 @@
+"""The DLLs beside this file are loaded with ctypes."""
