@@ -64,6 +64,7 @@ def test_which_gpus_run_a_target(target, gpus):
     assert [gpu for gpu in (75, 80, 86, 89, 90, 120, 121) if runs_on(target, gpu)] == gpus
 
 
+@pytest.mark.linux  # parity needs Linux nvcc and c++filt
 def test_both_manglings_give_one_name():
     windows, linux = "_ZN1a1fILx8EEEvPKxy", "_ZN1a1fILl8EEEvPKlm"
     names = plain_names([windows, linux, "_ZN1a1fILl8EEEvPKim"])
