@@ -59,7 +59,8 @@ def choose_architectures(
 ) -> tuple[str, ...]:
     """`elsewhere` gives advice for an architecture that only another stack has."""
     known = stack.architectures
-    chosen = spell_architectures(values) or spell_architectures(known.default)
+    asked = spell_architectures(values)
+    chosen = asked or spell_architectures(known.default)
     for arch in (arch.removesuffix("+PTX") for arch in chosen):
         if arch not in known.supported:
             raise InputError(
@@ -67,12 +68,19 @@ def choose_architectures(
                 f"Supported: {', '.join(known.supported)}, each with or without +PTX. "
                 + (elsewhere(arch) if elsewhere else ""),
             )
-        if arch not in known.compiled and not force:
-            raise InputError(
-                f"the patches have never been compiled for architecture {arch}",
-                f"Compiled so far: {', '.join(known.compiled)}. Add --force-arch to try it.",
-            )
+    # A stack's own default stops only a build, so that its other commands work.
+    if asked and not force:
+        require_compiled(stack, chosen)
     return chosen
+
+
+def require_compiled(stack: Stack, architectures: Iterable[str]) -> None:
+    compiled = stack.architectures.compiled
+    if untried := [a for arch in architectures if (a := arch.removesuffix("+PTX")) not in compiled]:
+        raise InputError(
+            f"the patches have never been compiled for architecture {', '.join(untried)}",
+            f"Compiled so far: {', '.join(compiled) or 'none'}. Add --force-arch to try it.",
+        )
 
 
 def choose_packages(stack: Stack, values: Iterable[str]) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from builder.audit.gate import require_sound
+from builder.choices import require_compiled
 from builder.errors import WinbuildError, from_os_error
 from builder.index import add_file, has_file, write_index
 from builder.lock import lock_key, resolve
@@ -63,6 +64,8 @@ def build(work: Workspace) -> Manifest:
     stored = [(target, store.find(target)) for target in work.plan.targets]
     if any(found is None and target.origin == "compiled" for target, found in stored):
         check_this_box(work)
+        if not work.settings.force_arch:
+            require_compiled(work.plan.stack, work.plan.architectures)
         _ = store.compilers  # proves the toolchain before any long work
     made: list[tuple[Wheel, Path]] = []
     failed: dict[str, WinbuildError] = {}

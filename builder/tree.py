@@ -1,5 +1,6 @@
 """Unpacks archives and patches into a folder by content, so unchanged files keep their times."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -79,15 +80,20 @@ def sync_tree(folder: Path, layers: Sequence[Layer], series: Sequence[Patch] = (
     before = set(listing.read_text(encoding="utf-8").split("\n")) if listing.exists() else set()
     folder.mkdir(parents=True, exist_ok=True)
     names = set()
+    present: dict[Path, set[str]] = {}  # one listing for each folder: calls are slow on Windows
     # Names are listed as they are written, so that an interrupted sync leaves no orphans.
     with listing.open("a", encoding="utf-8", newline="\n", buffering=1) as journal:
         for name, content in patched_files(layers, series):
             names.add(name)
             path = folder / name
-            if not holds(path, content):
-                journal.write(f"\n{name}")
+            if path.parent not in present:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                remove(path)
+                present[path.parent] = {os.path.normcase(p.name) for p in path.parent.iterdir()}
+            exists = os.path.normcase(path.name) in present[path.parent]
+            if not (exists and holds(path, content)):
+                journal.write(f"\n{name}")
+                if exists:
+                    remove(path)
                 patiently(partial(path.write_bytes, content))
     for name in before - names - {""}:
         remove(folder / name)

@@ -87,6 +87,17 @@ def test_what_is_not_a_manifest_is_refused(winbuild, nvidia, tmp_path, manifest)
     assert (code, "not a manifest with Windows archives" in output) == (1, True)
 
 
+def test_a_default_that_was_never_compiled_stops_the_build_alone(winbuild, project, tmp_path):
+    project.stack["architectures"]["compiled"] = []
+    project.add("a", source={"name": "a", "version": "1.0", "sha256": "0" * 64})
+    flags = ("--cuda", "13.0", "--project", project.root)
+    code, output = winbuild("plan", *flags)
+    assert (code, "a build needs --force-arch" in output) == (0, True)
+    code, output = winbuild("build", *flags, "--msvc", visual_studio(tmp_path / "VS", "14.44.1"))
+    assert (code, "Compiled so far: none" in output) == (2, True)
+    assert not (tmp_path / "home" / "downloads").exists()
+
+
 def test_an_installed_toolkit_is_preferred_and_left_alone(nvidia, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_PATH_V12_1", str(installed(tmp_path / "bare", headers=())))
     monkeypatch.setenv("CUDA_PATH", str(installed(tmp_path / "CUDA été")))
@@ -162,6 +173,6 @@ def test_an_rtx_50_box_is_told_which_cuda_it_needs(capsys):
         with pytest.raises(InputError, match=r"RTX 5090: 12\.0 needs --cuda 13\.0"):
             check_gpus(work, {"RTX 5090": "12.0"})
         check_gpus(work, {"RTX 5090": "12.0", "RTX 4090": "8.9"})
-    with workspace(arch=["8.6"]) as work:
+    with workspace(arch=["8.6"], force_arch=True) as work:
         check_gpus(work, {"RTX 5090": "12.0"})
     assert capsys.readouterr().err.count("needs --cuda 13.0") == 2

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from builder import pipeline
-from builder.choices import choose_packages
+from builder.choices import choose_packages, require_compiled
 from builder.cli import options
+from builder.errors import InputError
 from builder.manifest import Input
 from builder.plan import Plan, make_plan, select_stack
 from builder.report import Reporter
@@ -88,6 +89,10 @@ def _plan_text(settings: Settings, planned: Plan) -> str:
         f"CUDA {stack.toolkit.version}, MSVC {stack.msvc}, torch {planned.torch}, "
         f"Python {', '.join(planned.pythons)}, GPUs {', '.join(planned.architectures)}"
     ]
+    try:
+        require_compiled(stack, planned.architectures)
+    except InputError as error:
+        lines.append(f"warning: {error.problem}, so a build needs --force-arch")
     for target in planned.targets:
         recipe = target.recipe
         state = "already stored" if is_stored(settings.home, target) else "to be made"

@@ -32,8 +32,8 @@ class Lab:
     msvc: Path
 
     @contextlib.contextmanager
-    def workspace(self, *packages):
-        plan = make_plan(self.settings, packages)
+    def workspace(self, *packages, cuda="13.0"):
+        plan = make_plan(self.settings.model_copy(update={"cuda": cuda}), packages)
         with open_workspace(self.settings, plan, Reporter(Console(file=io.StringIO()))) as work:
             yield work
 

@@ -200,6 +200,7 @@ def test_a_healthy_build_box(machine):
     assert list(check_build_box(work.settings, machine.stack, work.host)) == []
 
 
+@pytest.mark.linux
 def test_a_build_box_without_wine_or_msvc(winbuild, monkeypatch):
     monkeypatch.setenv("WINBUILD_WINE", "no-such-wine")
     code, output = winbuild("doctor", "--json")

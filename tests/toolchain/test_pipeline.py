@@ -40,7 +40,7 @@ class Site:
         self.log.unlink(missing_ok=True)
         assert self.winbuild("build")[0] == 0
         log = self.log.read_text("utf-8") if self.log.exists() else ""
-        return sorted(re.findall(r"^\[\d+/\d+\] .*?(\w+\.(?:cu|cpp)) ", log, re.MULTILINE))
+        return sorted(re.findall(r"^\[\d+/\d+\] .*?(\w+\.(?:cu|cpp))\"? ", log, re.MULTILINE))
 
     def member(self, name):
         with zipfile.ZipFile(self.dist / "files" / WHEEL) as wheel:

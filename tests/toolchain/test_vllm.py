@@ -4,10 +4,11 @@ import pytest
 from packaging.requirements import Requirement
 
 from builder.build import build_variables, prepare_tree
-from builder.files import remove
+from builder.files import remove, write_file
 from builder.inspection import reported_facts
+from builder.patches import touched_files
 from builder.toolchain.venv import Venv
-from builder.tree import sync_tree
+from builder.tree import patched_files, sync_tree
 from builder.verify.model import lay_out_model
 from ci.windows_env import install_for_windows
 from tests.support import dist_info, write
@@ -47,22 +48,36 @@ def test_patched_files_compile(lab):
 
 def windows_requirements(source):
     """The patched tree's requirements, with Triton under the name that the public index has."""
-    files = (source / "requirements" / name for name in ("common.txt", "cuda.txt"))
+    files = (
+        path
+        for name in ("common", "cuda")
+        for path in (source / f"requirements/{name}.txt", source / f"requirements-{name}.txt")
+        if path.exists()
+    )
     lines = (line.split("#")[0].strip() for f in files for line in f.read_text("utf-8").split("\n"))
     for line in lines:
-        if line and not line.startswith("-"):
-            is_triton = Requirement(line).name == "triton"
-            yield line.replace("triton", "triton-windows", 1) if is_triton else line
+        # No registry has xformers for Windows, and serving on the CPU does without it.
+        if line and not line.startswith("-") and (name := Requirement(line).name) != "xformers":
+            yield line.replace("triton", "triton-windows", 1) if name == "triton" else line
 
 
-def test_the_patched_source_serves_the_tokens_of_transformers(lab):
-    with lab.workspace("vllm") as work, work.log("test-serve") as log:
+@pytest.mark.parametrize(
+    ("cuda", "script"), [("12.1", ["v0_serve.py"]), ("13.0", ["serve.py", "--quick"])]
+)
+def test_the_patched_source_serves_the_tokens_of_transformers(lab, cuda, script):
+    with lab.workspace("vllm", cuda=cuda) as work, work.log("test-serve") as log:
         target = work.plan.targets[-1]
         root = work.trees / "serve tëst"
         source, venv = root / "src", Venv(root / "env")
         sync_tree(source, work.sources.target_layers(target), target.patches)
         as_of = f"--exclude-newer={work.plan.stack.resolve_as_of}T00:00:00Z"
-        install_for_windows(work, venv, [as_of, "--exact", *windows_requirements(source)], log)
+        options = [as_of, "--exclude-newer-package=triton-windows=false", "--exact"]
+        install_for_windows(work, venv, [*options, *windows_requirements(source)], log)
+        triton = work.plan.targets[0]
+        installed = {name: venv.site_packages / name for name in touched_files(triton.patches)}
+        for name, text in patched_files(work.sources.target_layers(triton), triton.patches):
+            if name in installed:
+                write_file(installed[name], text)
         for name, text in dist_info("vllm", target.version).items():
             write(venv.site_packages / name, text)
         # ASCII on purpose: Python 3.11 reads a .pth file in the locale's code page.
@@ -73,7 +88,7 @@ def test_the_patched_source_serves_the_tokens_of_transformers(lab):
         scratch.mkdir()
         result = work.host.run(
             venv.python,
-            [venv.python, work.plan.project.script("checks/vllm/serve.py"), "--quick"],
+            [venv.python, work.plan.project.script(f"checks/vllm/{script[0]}"), *script[1:]],
             cwd=scratch,
             env=target.recipe.verify.env | {"WINBUILD_MODEL": work.host.path(model)},
             on_line=print,

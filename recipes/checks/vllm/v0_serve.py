@@ -9,7 +9,18 @@ import shutdown
 from harness import require
 from server import Server
 
-GRAMMARS = ("xgrammar", "outlines", "lm-format-enforcer")
+GRAMMARS = ("outlines", "lm-format-enforcer")
+
+
+def _json_object(server: Server) -> None:
+    text = server.choice(
+        "/v1/chat/completions",
+        messages=[{"role": "user", "content": "Name a city."}],
+        response_format={"type": "json_object"},
+        temperature=0,
+        max_tokens=4,
+    )["message"]["content"]
+    require(text.lstrip()[:1] in ("{", "[", '"'), f"{text!a} does not start as JSON")
 
 
 def check() -> dict[str, object]:
@@ -25,6 +36,8 @@ def check() -> dict[str, object]:
         for grammar in GRAMMARS:
             api.json_schema(server, guided_decoding_backend=grammar)
         require("Falling back" not in server.log, "a grammar backend was replaced by another")
+        api.json_schema(server)  # the default, xgrammar, is absent and must be replaced
+        _json_object(server)
         require("Logging error" not in server.log, "a log line could not be written")
         seconds = shutdown.wait_until_gone(
             server, lambda: shutdown.press_ctrl_c(server.launcher.pid)

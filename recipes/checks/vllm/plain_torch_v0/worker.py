@@ -37,4 +37,6 @@ class PlainTorchWorker(CPUWorker):  # type: ignore[misc, unused-ignore]
     def init_device(self) -> None:
         for function in (reshape_and_cache, paged_attention_v1):
             setattr(_custom_ops, function.__name__, function)
+        if not hasattr(torch.ops._C, "silu_and_mul"):  # the layer looks it up, and never calls it
+            torch.library.define("_C::silu_and_mul", "(Tensor! out, Tensor input) -> ()")
         super().init_device()

@@ -1,0 +1,91 @@
+"""Compiles, with Linux nvcc 12.1, every source of the cu121 stack that a patch touches.
+
+A patched header is compiled through the smallest source that includes it. Nothing is linked.
+"""
+
+import argparse
+import fnmatch
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from builder.cli import run_reporting
+from builder.errors import WinbuildError
+from builder.files import fingerprint, once
+from builder.host import run_native
+from builder.patches import touched_files
+from builder.plan import Target, make_plan
+from builder.report import Reporter
+from builder.settings import load_settings
+from builder.toolchain.bundles import install_linux_toolkit
+from builder.tree import sync_tree
+from builder.workspace import Workspace, open_workspace
+
+# What each package's own build passes to nvcc, apart from the architecture.
+FLAGS = {
+    "vllm": "-Icsrc -Ithird_party/cutlass/include -DENABLE_FP8 -DTORCH_EXTENSION_NAME=_C",
+    "xformers": "-Ixformers/csrc -Ithird_party/cutlass/include -DHAS_PYTORCH --use_fast_math",
+}
+COMMON = "-std=c++17 -DNDEBUG --expt-relaxed-constexpr --expt-extended-lambda -arch=sm_89 -c"
+_SOURCES, _HEADERS = (".cu", ".cpp"), (".h", ".hpp", ".cuh")
+_HOURS = 2
+
+
+def touched_sources(tree: Path, target: Target) -> Iterator[str]:
+    for name in sorted(touched_files(target.patches)):
+        if name.endswith(_SOURCES):
+            yield name
+        elif name.endswith(_HEADERS):
+            include = "/".join(PurePosixPath(name).parts[-2:]).encode() + b'"'
+            users = [path for path in tree.rglob("*.cu") if include in path.read_bytes()]
+            if not users:
+                raise WinbuildError(f"no source of {target.label} includes {name}")
+            yield min(users, key=lambda path: path.stat().st_size).relative_to(tree).as_posix()
+
+
+def check(work: Workspace, target: Target, only: list[str]) -> None:
+    root, plan = work.trees / "check-patched", work.plan
+    tree, packages = root / target.recipe.name, root / "packages"
+    torch = [pin for pin in plan.stack.environment.wheels if pin.name == "torch"]
+    sync_tree(packages, work.sources.layers(torch, plan.pythons[0]), plan.environment_patches)
+    sync_tree(tree, work.sources.target_layers(target), target.patches)
+    headers = packages / "torch" / "include"
+    includes = (headers, headers / "torch/csrc/api/include", sysconfig.get_path("include"))
+    nvcc = [
+        str(install_linux_toolkit(work) / "bin" / "nvcc"),
+        *f"{COMMON} {FLAGS[target.recipe.name]}".split(),
+        *(f"-isystem={folder}" for folder in includes),
+    ]
+    for source in dict.fromkeys(touched_sources(tree, target)):
+        if only and not any(fnmatch.fnmatch(source, f"*{glob}") for glob in only):
+            continue
+
+        def compile_it(source: str = source) -> None:
+            with work.log(f"check-patched-{target.recipe.name}") as log:
+                command = [*nvcc, source, "-o", f"{source}.o"]
+                if run_native(command, cwd=tree, timeout=_HOURS * 3600, on_line=log.write).code:
+                    raise log.failure(f"nvcc {plan.stack.cuda} could not compile {source}")
+
+        # Patches to Python files leave the result standing.
+        native = [p.sha256 for p in target.patches if _is_native(touched_files([p]))]
+        with work.report.step(f"{target.recipe.name}: {source}"):
+            once(tree / f"{source}.passed", fingerprint(nvcc, native), compile_it)
+
+
+def _is_native(names: set[str]) -> bool:
+    return any(name.endswith((*_SOURCES, *_HEADERS)) for name in names)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", metavar="SOURCE", nargs="*", help="names or globs; default: all")
+    only = parser.parse_args().only
+    settings = load_settings(cuda="12.1", python=["3.11"])
+    with open_workspace(settings, make_plan(settings), Reporter()) as work:
+        for target in work.plan.targets:
+            if target.origin == "compiled":
+                check(work, target, only)
+
+
+if __name__ == "__main__":
+    run_reporting(main)
