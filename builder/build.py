@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import psutil
@@ -13,6 +13,7 @@ from builder.gpu.commands import nvcc_commands
 from builder.gpu.record import KernelRecord
 from builder.logs import Log
 from builder.plan import Target
+from builder.recipe import Build
 from builder.toolchain.bundles import install_python
 from builder.toolchain.compilers import Compilers
 from builder.toolchain.venv import Venv
@@ -31,10 +32,16 @@ def job_count(cores: int, free_bytes: int, memory_per_job_gb: float) -> int:
     return max(1, min(cores, int(free_bytes / (memory_per_job_gb * 2**30))))
 
 
+def memory_per_job(build: Build, architectures: Iterable[str]) -> float:
+    special = (build.memory_per_job_gb_for.get(a.removesuffix("+PTX"), 0) for a in architectures)
+    return max(build.memory_per_job_gb, *special)
+
+
 def jobs_for(work: Workspace, target: Target) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     free = psutil.virtual_memory().available
-    return work.settings.jobs or job_count(cores or 1, free, target.recipe.build.memory_per_job_gb)
+    memory = memory_per_job(target.recipe.build, work.plan.architectures)
+    return work.settings.jobs or job_count(cores or 1, free, memory)
 
 
 def prepare_tree(work: Workspace, target: Target, log: Log) -> tuple[Path, Venv]:

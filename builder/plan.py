@@ -129,7 +129,10 @@ def make_plan(settings: Settings, packages: Iterable[str] = ()) -> Plan:
         origin = _origin(recipe, patches)
         version = _version(stack, recipe, origin, settings.revision)
         described = recipe.model_dump(
-            exclude={**dict.fromkeys(_NOT_IN_THE_WHEEL, True), "build": {"memory_per_job_gb"}}
+            exclude={
+                **dict.fromkeys(_NOT_IN_THE_WHEEL, True),
+                "build": {"memory_per_job_gb", "memory_per_job_gb_for"},
+            }
         )
         for python, served in _abis(stack, recipe, pythons):
             digest = recipe.pin.digest(python) if recipe.pin.is_pinned else None

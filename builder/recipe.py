@@ -45,6 +45,7 @@ class Build(Model):
     # Files that the wheel must hold: a build that quietly skips its kernels is a failure.
     binaries: tuple[InnerPath, ...] = ()
     memory_per_job_gb: float = Field(default=2, gt=0)
+    memory_per_job_gb_for: dict[str, Annotated[float, Field(gt=0)]] = optional({})  # architectures
     cuda: bool = optional(True)  # whether nvcc compiles any of it
     cmake: tuple[CMakeStep, ...] = optional(())
     folder: InnerPath = optional("")  # where the Python project is

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from builder.build import job_count
+from builder.build import job_count, memory_per_job
 from builder.plan import make_plan
 from builder.project import Project, builtin_root
 from builder.settings import Settings
@@ -174,3 +174,8 @@ def test_the_key_follows_what_shapes_the_wheel_and_nothing_else(project):
 @pytest.mark.parametrize(("cores", "gb", "jobs"), [(2, 64, 2), (32, 17, 4), (8, 1, 1)])
 def test_jobs_fit_cores_and_memory(cores, gb, jobs):
     assert job_count(cores, gb << 30, 4) == jobs
+
+
+def test_an_architecture_with_larger_sources_asks_for_more_memory():
+    build = make_plan(Settings(cuda="13.0"), ["vllm"]).targets[-1].recipe.build
+    assert memory_per_job(build, ["8.6", "9.0+PTX"]) > memory_per_job(build, ["8.6"])
