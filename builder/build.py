@@ -8,12 +8,16 @@ from pathlib import Path
 
 import psutil
 
+from builder.compiler_cache import Statistics, storage_variables
+from builder.errors import WinbuildError
 from builder.files import fingerprint, once, remove
 from builder.gpu.commands import nvcc_commands
 from builder.gpu.record import KernelRecord
+from builder.host import Service
 from builder.logs import Log
 from builder.plan import Target
 from builder.recipe import Build
+from builder.schedule import Schedule
 from builder.toolchain.bundles import install_python
 from builder.toolchain.compilers import Compilers
 from builder.toolchain.venv import Venv
@@ -104,7 +108,6 @@ def build_variables(work: Workspace, target: Target, source: Path, jobs: int) ->
         "CMAKE_CXX_COMPILER_LAUNCHER": "sccache",
         "CMAKE_CUDA_COMPILER_LAUNCHER": "sccache",
         "PYTORCH_NVCC": "sccache nvcc",
-        "SCCACHE_DIR": work.host.path(work.settings.home / "sccache"),
         "SCCACHE_IDLE_TIMEOUT": "0",
         # A server of this build's own, so that it has our environment and ends with our job.
         "SCCACHE_SERVER_PORT": str(_free_port()),
@@ -125,49 +128,76 @@ def compile_wheel(compilers: Compilers, target: Target) -> tuple[Path, KernelRec
     work = compilers.work
     with work.log(target.label) as log:
         source, venv = prepare_tree(work, target, log)
-        out = source.parent / "out"
-        project = source / target.recipe.build.folder
-        for path in (out, *(path for pattern in _STAGING for path in project.glob(pattern))):
-            remove(path)
-        _forget_other_toolchains(compilers, source, project)
-        jobs = jobs_for(work, target)
-        with work.report.step(f"{target.label}: compile with {jobs} jobs") as step:
+        _compile(compilers, target, source, venv, log)
+        wheels = list((source.parent / "out").glob("*.whl"))
+        if len(wheels) != 1:
+            raise log.failure(f"{target.label} did not build")
+        with work.report.step(f"{target.label}: record the kernels"):
+            project = source / target.recipe.build.folder
+            commands = nvcc_commands(compilers, source, venv, log, project)
+            units = tuple(unit for command in commands if (unit := command.unit()))
+    return wheels[0], KernelRecord(units=units)
 
-            def on_line(line: str) -> None:
-                log.write(line)
-                if match := NINJA_PROGRESS.match(line):
-                    step.advance(int(match[1]), int(match[2]))
 
-            build = ["--wheel", "--no-isolation", "--skip-dependency-check"]
-            pack: list[str | Path] = [
-                venv.python,
-                "-c",
-                _RUN_BUILD,
-                *build,
-                "--outdir",
-                out,
-                project,
-            ]
+def compile_shard(compilers: Compilers, target: Target) -> None:
+    """Put the `shard` setting's share of the objects into the compiler cache."""
+    work = compilers.work
+    with work.log(target.label) as log:
+        statistics = _compile(compilers, target, *prepare_tree(work, target, log), log)
+        if statistics["write errors"]:
+            raise WinbuildError(
+                f"{target.label}: the compiler cache did not take every object ({statistics})",
+                "Check its free space and that it may be written to. Then run the shard again.",
+            )
+
+
+def _compile(
+    compilers: Compilers, target: Target, source: Path, venv: Venv, log: Log
+) -> Statistics:
+    work, out = compilers.work, source.parent / "out"
+    project = source / target.recipe.build.folder
+    for path in (out, *(path for pattern in _STAGING for path in project.glob(pattern))):
+        remove(path)
+    _forget_other_toolchains(compilers, source, project)
+    jobs, statistics = jobs_for(work, target), Statistics()
+    schedule = Schedule(compilers, target, source, log)
+    # Started by a compile instead, it would hold ninja's pipe open for ever.
+    sccache = Service(
+        ["sccache", "--start-server"], ["sccache", "--stop-server"], storage_variables(work)
+    )
+    options = ["--wheel", "--no-isolation", "--skip-dependency-check", "--outdir"]
+    pack: list[str | Path] = [venv.python, "-c", _RUN_BUILD, *options, out, project]
+    with work.report.step(f"{target.label}: compile with {jobs} jobs") as step:
+
+        def on_line(line: str) -> None:
+            log.write(line)
+            work.report.detail(line)
+            statistics.read(line)
+            if match := NINJA_PROGRESS.match(line):
+                step.advance(int(match[1]), int(match[2]))
+
+        try:
             for command in (*_cmake_steps(work, target, source, jobs), pack):
                 result = compilers.run(
                     command,
                     cwd=source,
-                    env=build_variables(work, target, source, jobs),
-                    first_on_path=[venv.scripts],
-                    # Started by a compile instead, it would hold ninja's pipe open for ever.
-                    service=["sccache", "--start-server"],
+                    env=build_variables(work, target, source, jobs) | schedule.variables,
+                    first_on_path=[schedule.programs, venv.scripts],
+                    service=sccache,
                     timeout=_LONGEST_BUILD_SECONDS,
                     on_line=on_line,
                 )
                 if result.code:
                     break
-            wheels = list(out.glob("*.whl"))
-            if result.code or len(wheels) != 1:
-                raise log.failure(f"{target.label} did not build")
-        with work.report.step(f"{target.label}: record the kernels"):
-            commands = nvcc_commands(compilers, source, venv, log, project)
-            units = tuple(unit for command in commands if (unit := command.unit()))
-    return wheels[0], KernelRecord(units=units)
+        finally:
+            work.report.spans += schedule.spans()
+        if result.code and not (work.settings.shard and schedule.ninja_succeeded):
+            raise log.failure(f"{target.label} did not build")
+    if statistics["hits"] or statistics["misses"]:
+        work.report.note(f"{target.label}: compiler cache: {statistics}", "dim")
+    if not statistics["hits"]:
+        schedule.save_times(log.path.parent)
+    return statistics
 
 
 def _forget_other_toolchains(compilers: Compilers, source: Path, project: Path) -> None:
@@ -177,6 +207,7 @@ def _forget_other_toolchains(compilers: Compilers, source: Path, project: Path) 
         compilers.msvc.identity() + compilers.work.toolkit.identity(),
         compilers.work.host.path(compilers.msvc.toolset),
         stack.model_dump(include={"toolkit", "tools"}),
+        compilers.work.host.path(compilers.generated),  # which holds the ninja.exe that CMake finds
     )
 
     def forget() -> None:

@@ -3,16 +3,13 @@
 The index is closed: it lists our wheels and exactly the locked files of their dependencies.
 """
 
-import hashlib
 import shutil
 from collections import defaultdict
-from html import escape
 from pathlib import Path
-from urllib.parse import quote
 
-from builder import lockfiles
+from builder import lockfiles, simple
 from builder.files import fingerprint, remove, replacing, sha256_file, write_file
-from builder.manifest import Link, Manifest, Wheel, write_manifest
+from builder.manifest import Manifest, Wheel, write_manifest
 from builder.page import front_page
 from builder.stack import python_order
 from builder.wheel import metadata_bytes
@@ -49,16 +46,16 @@ def write_index(dist: Path, manifest: Manifest) -> None:
     }
     manifest = manifest.model_copy(update={"verified": still_true})
     anchors: dict[str, dict[str, str]] = defaultdict(dict)
-    locks = {}
+    locks: dict[str, str] = {}
     for python in sorted(manifest.locks, key=python_order):
         for file in manifest.files_of(python):
-            anchors[file.name].setdefault(file.filename, _anchor(dist, file, python))
-        locks[lockfiles.pylock_name(python)] = lockfiles.pylock(manifest, python)
-        locks[lockfiles.requirements_name(python)] = lockfiles.requirements(manifest, python)
+            metadata = _metadata_path(dist, file).read_bytes() if isinstance(file, Wheel) else None
+            listed = simple.Listed.of(file, python, metadata)
+            anchors[file.name].setdefault(file.filename, listed.anchor())
+        locks |= lockfiles.both(manifest, python)
     for name, by_file in anchors.items():
-        write_file(dist / "simple" / name / "index.html", _page(name, list(by_file.values())))
-    names = [f'<a href="{name}/">{name}</a>' for name in sorted(anchors)]
-    write_file(dist / "simple" / "index.html", _page(f"winbuild {manifest.stack}", names))
+        write_file(dist / "simple" / name / "index.html", simple.page(name, by_file.values()))
+    write_file(dist / "simple" / "index.html", simple.root_page(manifest.stack, anchors))
     for name, text in locks.items():
         write_file(dist / "locks" / name, text)
     write_file(dist / "index.html", front_page(manifest))
@@ -70,31 +67,3 @@ def write_index(dist: Path, manifest: Manifest) -> None:
         for path in dist.glob(f"locks/{pattern}"):
             if path.name not in locks:
                 remove(path)
-
-
-def _anchor(dist: Path, file: Wheel | Link, oldest_python: str) -> str:
-    if isinstance(file, Link):
-        # So that an older Python never tries a version that was locked for a newer one.
-        attributes = {"href": file.url, "data-requires-python": f">={oldest_python}"}
-    else:
-        digest = "sha256=" + hashlib.sha256(_metadata_path(dist, file).read_bytes()).hexdigest()
-        attributes = {
-            "href": f"../../files/{quote(file.filename)}",
-            "data-core-metadata": digest,
-            "data-dist-info-metadata": digest,
-        }
-        if file.requires_python:
-            attributes["data-requires-python"] = file.requires_python
-    attributes["href"] += f"#sha256={file.sha256}"
-    spelled = " ".join(f'{key}="{escape(value)}"' for key, value in attributes.items())
-    return f"<a {spelled}>{escape(file.filename)}</a>"
-
-
-def _page(title: str, anchors: list[str]) -> str:
-    return (
-        '<!DOCTYPE html>\n<html><head><meta charset="utf-8">'
-        '<meta name="pypi:repository-version" content="1.0">'
-        f"<title>{escape(title)}</title></head><body>\n"
-        + "".join(f"{anchor}<br>\n" for anchor in anchors)
-        + "</body></html>\n"
-    )

@@ -1,10 +1,13 @@
 """Writes a resolved lock in the two forms that installers read."""
 
 import itertools
+from collections.abc import Mapping, Sequence
 
 import tomli_w
 
 from builder.manifest import Link, Manifest, Wheel
+
+Places = Mapping[str, Mapping[str, str]]  # a `url` or a `path` for each file's name
 
 
 def pylock_name(python: str) -> str:
@@ -20,10 +23,20 @@ def _by_package(manifest: Manifest, python: str) -> list[list[Wheel | Link]]:
     return [list(files) for _, files in groups]
 
 
-def pylock(manifest: Manifest, python: str) -> str:
+def both(
+    manifest: Manifest, python: str, places: Places | None = None, options: Sequence[str] = ()
+) -> dict[str, str]:
+    """By file name. `places` and pip's `options` give the addresses of a published index."""
+    return {
+        pylock_name(python): pylock(manifest, python, places),
+        requirements_name(python): requirements(manifest, python, options),
+    }
+
+
+def pylock(manifest: Manifest, python: str, places: Places | None = None) -> str:
     def entry(file: Wheel | Link) -> dict[str, object]:
         # Installers accept a relative path, but no relative url.
-        place = (
+        place = (places or {}).get(file.filename) or (
             {"url": file.url} if isinstance(file, Link) else {"path": f"../files/{file.filename}"}
         )
         return {"name": file.filename, **place, "hashes": {"sha256": file.sha256}}
@@ -42,10 +55,12 @@ def pylock(manifest: Manifest, python: str) -> str:
     )
 
 
-def requirements(manifest: Manifest, python: str) -> str:
+def requirements(manifest: Manifest, python: str, options: Sequence[str] = ()) -> str:
+    index = "" if options else "--index-url <index> "
     lines = [
         f"# Windows x64, Python {python}, torch {manifest.torch}. Made by winbuild, format 1.",
-        f"# pip install --index-url <index> --require-hashes -r {requirements_name(python)}",
+        f"# pip install {index}--require-hashes -r {requirements_name(python)}",
+        *options,
     ]
     for files in _by_package(manifest, python):
         hashes = "".join(f" \\\n    --hash=sha256:{file.sha256}" for file in files)

@@ -1,17 +1,22 @@
 """The main job: from a plan to wheels, an index and locks."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from builder.audit.gate import require_sound
 from builder.choices import require_compiled
-from builder.errors import WinbuildError, from_os_error
+from builder.compiler_cache import storage_variables
+from builder.errors import InputError, WinbuildError, from_os_error
+from builder.files import write_file
 from builder.index import add_file, has_file, write_index
 from builder.lock import lock_key, resolve
 from builder.manifest import Lock, Manifest, Wheel, read_manifest
 from builder.preflight import check_this_box, require_toolchain
+from builder.report import Span
 from builder.stack import python_order
 from builder.store import Store
+from builder.timeline import timeline_page
 from builder.toolchain.cuda_torch import install_torch_libraries
 from builder.tree import check_series
 from builder.workspace import Workspace, exclusive
@@ -54,19 +59,61 @@ def check_patches(work: Workspace) -> None:
         work.report.note(f"{target.label}: {len(target.patches)} patches apply")
 
 
+@contextlib.contextmanager
+def _with_timeline(work: Workspace) -> Iterator[None]:
+    """Also after a failure. A run that compiled nothing leaves the last one's page."""
+    try:
+        yield
+    finally:
+        if any(span.kind == "object" for span in work.report.spans):
+            path = work.settings.home / "logs" / work.plan.stack.name / "timeline.html"
+            write_file(path, timeline_page(f"winbuild {work.plan.stack.name}", work.report.spans))
+            work.report.note(f"timeline: {path}", "dim")
+
+
+def _ready_to_compile(work: Workspace, store: Store) -> None:
+    check_this_box(work)
+    if not work.settings.force_arch:
+        require_compiled(work.plan.stack, work.plan.architectures)
+    storage_variables(work)
+    _ = store.compilers  # proves the toolchain before any long work
+
+
+def build_shard(work: Workspace) -> list[Span]:
+    """Compile one share of every package into the compiler cache. Returns its objects."""
+    from builder.build import compile_shard  # slow to import
+
+    work.plan.require_pins()
+    store = Store(work)
+    with _with_timeline(work):
+        if compiled := [target for target in work.plan.targets if target.origin == "compiled"]:
+            require_toolchain(work)
+            _ready_to_compile(work, store)
+        for target in compiled:
+            compile_shard(store.compilers, target)
+    return [span for span in work.report.spans if span.kind == "object"]
+
+
 def build(work: Workspace) -> Manifest:
     """Make every wheel that can be made and index it, then raise if anything failed."""
+    with _with_timeline(work):
+        return _build(work)
+
+
+def _build(work: Workspace) -> Manifest:
     read_manifest(work.dist)  # a damaged one should stop us now, not hours from now
+    if (work.dist / "journal").is_dir():
+        raise InputError(
+            f"{work.dist}: a published index, whose old versions a build would drop",
+            "Build with another --out, then use winbuild publish.",
+        )
     work.plan.require_pins()
     if any(target.origin == "compiled" for target in work.plan.targets):
         require_toolchain(work)
     store = Store(work)
     stored = [(target, store.find(target)) for target in work.plan.targets]
     if any(found is None and target.origin == "compiled" for target, found in stored):
-        check_this_box(work)
-        if not work.settings.force_arch:
-            require_compiled(work.plan.stack, work.plan.architectures)
-        _ = store.compilers  # proves the toolchain before any long work
+        _ready_to_compile(work, store)
     made: list[tuple[Wheel, Path]] = []
     failed: dict[str, WinbuildError] = {}
     for target, found in stored:

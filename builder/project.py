@@ -8,7 +8,7 @@ from builder.documents import M, read_toml, validate
 from builder.errors import InputError
 from builder.ledger import LEDGER, read_ledger, with_pins
 from builder.patches import Patch, load_series
-from builder.recipe import Recipe
+from builder.recipe import Recipe, Times
 from builder.stack import Interpreter, Stack
 
 _ADVICE = "Correct the file. docs/recipes.md lists every key."
@@ -76,6 +76,13 @@ class Project:
             )
         shipped = read_ledger(self.root / "recipes" / LEDGER)
         return with_pins(recipe, read_ledger(self.ledger) | shipped)
+
+    def times_file(self, name: str, version: str) -> Path:
+        return self.root / "recipes" / "times" / f"{name}-{version}.toml"
+
+    def times(self, recipe: Recipe) -> Times:
+        path = self.times_file(recipe.name, recipe.version)
+        return _load(Times, path) if path.exists() else Times()
 
     def interpreter(self, python: str) -> Interpreter:
         return _load(Interpreter, self.root / "recipes" / "python" / f"{python}.toml")

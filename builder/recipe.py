@@ -94,6 +94,13 @@ class Verify(Model):
     import_failures: dict[str, str] = Field(default={})
 
 
+class Times(Model):
+    """How long each source took to compile, on any one machine."""
+
+    format: Literal[1] = 1
+    seconds: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(default={})
+
+
 class Recipe(Model):
     format: Literal[1]
     name: Name

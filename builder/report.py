@@ -3,12 +3,14 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
 
 from rich.console import Console
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from builder import github
 from builder.errors import WinbuildError, redact
 
 _PLAIN_INTERVAL_SECONDS = 10
@@ -19,6 +21,19 @@ def duration(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60:02} min"
     return f"{minutes} min {seconds:02} s" if minutes else f"{seconds} s"
+
+
+class Span(NamedTuple):
+    """Something that took time, in seconds since the epoch."""
+
+    title: str
+    start: float
+    end: float
+    kind: Literal["step", "object", "other"] = "step"
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
 
 
 class Step:
@@ -58,14 +73,26 @@ class Step:
 class Reporter:
     def __init__(self, console: Console | None = None) -> None:
         self.console = console or Console(stderr=True)
+        self.spans: list[Span] = []
         self._steps: list[Step] = []
         self._spinner = Spinner("line")
         self._last_plain = 0.0
 
     def note(self, text: str, style: str = "") -> None:
-        self.console.print(Text(redact(text), style), soft_wrap=True)
+        shown = github.as_text(text) if github.is_running() else text
+        self.console.print(Text(redact(shown), style), soft_wrap=True)
+
+    def detail(self, line: str) -> None:
+        """A line of a tool's own output. Only a CI log, which folds it away, has room for it."""
+        if github.is_running():
+            self.note(line)
+
+    def _tell_github(self, command: str, text: str = "") -> None:
+        if github.is_running():
+            self.console.print(Text(github.command(command, text)), soft_wrap=True)
 
     def error(self, error: WinbuildError) -> None:
+        self._tell_github("error", str(error))
         self.note(f"error: {error.problem}", "red")
         if error.advice:
             self.note(error.advice)
@@ -76,6 +103,11 @@ class Reporter:
         with contextlib.ExitStack() as stack:
             self._steps.append(step)
             stack.callback(self._steps.pop)
+            began = time.time()
+            stack.callback(lambda: self.spans.append(Span(title, began, time.time())))
+            if len(self._steps) == 1:
+                self._tell_github("group", title)
+                stack.callback(self._tell_github, "endgroup")
             if not self.console.is_interactive:
                 self.note(f"{title} ...")
                 self._last_plain = time.monotonic()

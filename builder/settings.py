@@ -1,11 +1,13 @@
 """Settings: a flag, then a WINBUILD_* variable, then winbuild.toml. See docs/settings.md."""
 
+import datetime
 import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -15,7 +17,8 @@ from builder.pins import Part
 from builder.project import builtin_root
 
 _ADVICE = "Correct the setting. docs/settings.md lists them all."
-_PATHS = ("home", "out", "project", "msvc", "toolkit")
+_PATHS = ("home", "out", "project", "msvc", "toolkit", "compiler_cache")
+MAX_SHARDS = 256
 
 
 def _default_home() -> Path:
@@ -34,6 +37,41 @@ def _address(value: str) -> str:
     return value
 
 
+def _public_address(value: str) -> str:
+    parts = urlsplit(_address(value))
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("it goes into locks, so give it with no credentials, ? or #")
+    return quote(value, safe="/:%+[]@~")
+
+
+def _shard(value: object) -> object:
+    if isinstance(value, tuple):
+        return value
+    match = re.fullmatch(r" *([0-9]{1,3}) */ *([0-9]{1,3}) *", str(value))
+    if not (match and 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS):
+        raise ValueError(f"write it as 1/8 to 8/8, with at most {MAX_SHARDS} shards")
+    return int(match[1]), int(match[2])
+
+
+def _duration(value: object) -> object:
+    if isinstance(value, datetime.timedelta):
+        return value
+    text = re.sub(r"\s", "", str(value).lower())
+    match = re.fullmatch(r"(?:([0-9]{1,3})h)?(?:([0-9]{1,4})(?:min|m|$))?(?:([0-9]{1,6})s)?", text)
+    hours, minutes, seconds = (int(part or 0) for part in match.groups()) if match else (0, 0, 0)
+    if not (hours or minutes or seconds):
+        raise ValueError("write it as 5h30m, 90s, or a number of minutes")
+    return datetime.timedelta(hours=hours, minutes=minutes, seconds=seconds)
+
+
+def _cache(value: object) -> object:
+    if not isinstance(value, str) or re.fullmatch(r"github|(https?|s3)://[^/]+.*", value):
+        return value
+    if not value or re.match(r"\w{2,}://", value):
+        raise ValueError("give a folder, s3://bucket/prefix, a WebDAV address or github")
+    return Path(value)
+
+
 def _words(value: object) -> object:
     if isinstance(value, float):
         raise ValueError('put the number in quotes, as in "3.10"')
@@ -41,6 +79,7 @@ def _words(value: object) -> object:
 
 
 Address = Annotated[str, AfterValidator(_address)]
+PublicAddress = Annotated[str, AfterValidator(_public_address)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 
 
@@ -55,6 +94,9 @@ class Settings(Model):
     force_arch: bool = False
     from_source: Words = ()
     jobs: int | None = Field(default=None, ge=1, le=1024)
+    shard: Annotated[tuple[int, int], BeforeValidator(_shard)] | None = None
+    deadline: Annotated[datetime.timedelta, BeforeValidator(_duration)] | None = None
+    compiler_cache: Annotated[Path | str | None, BeforeValidator(_cache)] = None
     revision: int | None = Field(default=None, ge=1)
     msvc: Path | None = None
     msvc_package: Part | None = None
@@ -65,6 +107,9 @@ class Settings(Model):
     toolkit_url: Address | None = None
     conda_channel_url: Address | None = None
     wine: str = "wine"
+    public_url: PublicAddress | None = None
+    mirror: bool = False
+    allow_cpu_torch: bool = False
 
 
 def load_settings(config: Path | None = None, **flags: object) -> Settings:
@@ -75,7 +120,7 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
         parsed = validate(Settings, values, source, _ADVICE)
         for key in values:
             value = getattr(parsed, key)
-            if key in _PATHS:
+            if key in _PATHS and isinstance(value, Path):
                 value = Path(os.path.normpath(base / os.path.expanduser(value)))  # noqa: PTH111
             merged[key] = value
 
@@ -90,5 +135,5 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
             take({key: value}, variable, Path.cwd())
     for key, flag in flags.items():
         if flag is not None and flag != [] and flag is not False:
-            take({key: flag}, "--" + key.replace("_", "-"), Path.cwd())
+            take({key: flag}, "--" + key.removeprefix("public_").replace("_", "-"), Path.cwd())
     return Settings.model_validate(merged)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from builder.cli import building, checking, proving
+from builder.cli import building, checking, proving, publishing
 from builder.errors import WinbuildError, from_os_error
 from builder.report import Reporter
 
@@ -27,6 +27,9 @@ app.command()(proving.audit)
 app.command()(proving.parity)
 app.command()(checking.verify)
 app.command()(checking.doctor)
+app.command()(publishing.publish)
+app.command()(publishing.yank)
+app.command()(publishing.serve)
 patch_app.command()(building.check)
 app.add_typer(patch_app, name="patch")
 

@@ -6,14 +6,16 @@ from typing import Annotated
 
 import typer
 
-from builder import pipeline
+from builder import github, pipeline
 from builder.choices import choose_packages, require_compiled
 from builder.cli import options
+from builder.deadline import stop_after
 from builder.errors import InputError
 from builder.manifest import Input
+from builder.page import install_command
 from builder.plan import Plan, make_plan, select_stack
-from builder.report import Reporter
-from builder.settings import Settings, load_settings
+from builder.report import Reporter, duration
+from builder.settings import MAX_SHARDS, Settings, load_settings
 from builder.sources import Sources
 from builder.store import is_stored
 from builder.workspace import exclusive, open_workspace
@@ -32,6 +34,17 @@ def build(
     config: options.Config = None,
     from_source: options.FromSource = None,
     toolkit: options.Toolkit = None,
+    shard: Annotated[
+        str | None,
+        typer.Option(metavar="I/N", help="Only compile this share, into the compiler cache."),
+    ] = None,
+    deadline: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Stop cleanly after this long: 5h30m.")
+    ] = None,
+    compiler_cache: Annotated[
+        str | None,
+        typer.Option(metavar="WHERE", help="A folder, s3://bucket/prefix, WebDAV or github."),
+    ] = None,
 ) -> None:
     """Fetch, patch and compile the packages, then write the index and its locks."""
     settings = load_settings(
@@ -46,14 +59,28 @@ def build(
         project=project,
         from_source=from_source,
         toolkit=toolkit,
+        shard=shard,
+        deadline=deadline,
+        compiler_cache=compiler_cache,
     )
-    with open_workspace(settings, make_plan(settings, packages or ()), Reporter()) as work:
+    with (
+        stop_after(settings.deadline.total_seconds() if settings.deadline else None),
+        open_workspace(settings, make_plan(settings, packages or ()), Reporter()) as work,
+    ):
+        if settings.shard:
+            objects, title = pipeline.build_shard(work), "Shard {}/{}".format(*settings.shard)
+            print(f"{title}: {len(objects)} objects are in the compiler cache.")
+            rows = [(span.title, duration(span.seconds)) for span in objects]
+            github.summarise(title, ("Object", "Time"), rows)
+            return
         manifest = pipeline.build(work)
+    wheels = [(w.filename, w.build.origin, ", ".join(w.pythons)) for w in manifest.wheels]
+    github.summarise("Wheels", ("File", "Origin", "Python"), wheels)
     for wheel in manifest.wheels:
         print(work.dist / "files" / wheel.filename)
-    names = " ".join(f'"{name}"' for name in manifest.locks[work.plan.pythons[0]].install)
+    index = f"--index-url {(work.dist / 'simple').as_uri()}"
     print(f"\nLocks are in {work.dist / 'locks'}. Install on Windows with:")
-    print(f"  pip install --index-url {(work.dist / 'simple').as_uri()} {names}")
+    print(f"  {install_command(manifest, [index], work.plan.pythons[0])}")
     if manifest.cpu_torch:
         print("This index installs CPU torch (the cpu_torch setting). It is for tests only.")
 
@@ -68,6 +95,10 @@ def plan(
     project: options.Project = None,
     config: options.Config = None,
     from_source: options.FromSource = None,
+    shards: Annotated[
+        int,
+        typer.Option(metavar="N", min=1, max=MAX_SHARDS, help="For GitHub Actions' matrix."),
+    ] = 1,
 ) -> None:
     """Show what would be built, from what, and why. Needs no toolchain or network."""
     settings = load_settings(
@@ -81,6 +112,11 @@ def plan(
     )
     planned = make_plan(settings, packages or ())
     print(_plan_json(settings, planned) if as_json else _plan_text(settings, planned))
+    github.set_output("stack", planned.stack.name)
+    github.set_output("pythons", planned.pythons)
+    github.set_output("shards", [f"{number}/{shards}" for number in range(1, shards + 1)])
+    rows = [(t.recipe.name, t.version, t.provenance, ", ".join(t.pythons)) for t in planned.targets]
+    github.summarise("Plan", ("Package", "Version", "Origin", "Python"), rows)
 
 
 def _plan_text(settings: Settings, planned: Plan) -> str:

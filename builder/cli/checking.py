@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from builder import github
 from builder.cli import options
 from builder.errors import InputError, WinbuildError
 from builder.host import make_host
@@ -50,6 +51,8 @@ def verify(
             for check in report.checks:
                 facts = json.dumps(check.facts) if check.facts else ""
                 print(f"  {check.status:8}{check.name} ({duration(check.seconds)}) {facts}")
+            rows = [(c.name, c.status, duration(c.seconds)) for c in report.checks]
+            github.summarise(f"Python {version}", ("Check", "Result", "Time"), rows)
             failed += [check.name for check in report.checks if check.status == "failed"]
     if failed:
         raise WinbuildError(f"{', '.join(failed)} failed, as shown above")

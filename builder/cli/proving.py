@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from builder import github
 from builder.choices import choose_packages, spell_architectures
 from builder.cli import options
 from builder.errors import InputError
@@ -25,7 +26,10 @@ _NAME_WIDTH = 160
 
 
 def audit(
-    wheels: Annotated[list[Path], typer.Argument(metavar="WHEEL...", help="Any Windows wheels.")],
+    wheels: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[WHEEL]...", help="Any Windows wheels. Default: the index's."),
+    ] = None,
     cuda: options.Cuda = None,
     arch: Annotated[
         list[str] | None,
@@ -45,7 +49,10 @@ def audit(
     reports, exit_code = {}, 0
     with open_workspace(settings, make_plan(settings), Reporter()) as work:
         manifest = read_manifest(work.dist)
-        for path in wheels:
+        ours = [work.dist / "files" / w.filename for w in manifest.wheels] if manifest else []
+        if not (wheels or ours):
+            raise InputError(f"{work.dist}: no index", "Name a wheel, or run winbuild build.")
+        for path in wheels or ours:
             try:
                 reports[path] = findings = run.audit(work, path, manifest, claimed=claimed)
             except InputError as error:
@@ -57,6 +64,11 @@ def audit(
             if not as_json:
                 print(f"{path.name}: {blocking} blocking, {len(findings) - blocking} other")
                 print("".join(f"{finding}\n" for finding in findings), end="")
+    rows = [
+        (path.name, sum(finding.blocking for finding in findings), len(findings))
+        for path, findings in reports.items()
+    ]
+    github.summarise("Audit", ("Wheel", "Blocking", "All findings"), rows)
     if as_json:
         listed = [
             {"wheel": str(path), "findings": [dataclasses.asdict(finding) for finding in findings]}

@@ -4,6 +4,7 @@ import abc
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
@@ -12,6 +13,15 @@ from builder.host.process import Result, TimedOut, run_native
 from builder.payloads import payload
 
 Argument = str | Path
+
+
+@dataclass(frozen=True)
+class Service:
+    """A process that a program needs beside it. Only the service sees `env`."""
+
+    start: Sequence[str]
+    stop: Sequence[str]
+    env: Mapping[str, str]
 
 
 class Host(abc.ABC):
@@ -60,16 +70,19 @@ class Host(abc.ABC):
         env: Mapping[str, str] | None = None,
         search_path: Sequence[Path] = (),
         on_line: Callable[[str], None] | None = None,
-        service: Sequence[str] = (),
+        service: Service | Sequence[str] = (),
     ) -> Result:
         """Run `argv`. `python` is any Windows CPython: it runs payloads/launcher.py.
 
         The program sees `env` and Windows' own variables, and nothing else of the user's.
-        `service` is a command that runs first and leaves a process behind for the program.
+        `service` starts first, and leaves a process behind for the program.
         """
         spelled = [self.path(item) if isinstance(item, Path) else item for item in argv]
+        if not isinstance(service, Service):
+            service = Service(service, (), {})
         request = {
-            "commands": [list(service), spelled] if service else [spelled],
+            "command": spelled,
+            "service": {"start": [*service.start], "stop": [*service.stop], "env": {**service.env}},
             "cwd": self.path(cwd),
             "env": dict(env or {}),
             "path": [self.path(folder) for folder in search_path],

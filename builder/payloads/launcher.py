@@ -75,10 +75,13 @@ def main() -> int:
     system = [rf"{root}\System32", root, rf"{root}\System32\Wbem"]
     env["PATH"] = ";".join(request["path"] + system)
     threading.Thread(target=exit_when_abandoned, daemon=True).start()
-    for argv in request["commands"]:
-        if code := run(argv, request["cwd"], env):
-            return code
-    return 0
+    cwd, service = request["cwd"], request["service"]
+    if service["start"] and (code := run(service["start"], cwd, {**env, **service["env"]})):
+        return code
+    code = run(request["command"], cwd, env)
+    if service["stop"]:
+        run(service["stop"], cwd, env)
+    return code
 
 
 if __name__ == "__main__":

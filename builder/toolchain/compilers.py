@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.files import fingerprint, once, remove, write_file
-from builder.host import Result
+from builder.host import Result, Service
 from builder.logs import Log
 from builder.payloads import payload
 from builder.toolchain.bundles import install_parts, install_python, install_toolkit
@@ -51,7 +51,7 @@ class Compilers:
         timeout: float = SHORT_SECONDS,
         env: Mapping[str, str] | None = None,
         first_on_path: Sequence[Path] = (),
-        service: Sequence[str] = (),
+        service: Service | Sequence[str] = (),
     ) -> Result:
         """Run a command as a developer prompt would."""
         spell = self.work.host.path
@@ -89,12 +89,14 @@ class Compilers:
         return result.output
 
     def make_dll(self, source: Path, dll: Path, log: Log) -> None:
+        self.make_binary(source, dll, log, "/LD")
+
+    def make_binary(self, source: Path, binary: Path, log: Log, kind: str = "/MT") -> None:
         scratch = self.generated / "scratch"
         scratch.mkdir(parents=True, exist_ok=True)
-        self.check(
-            ["cl", "/nologo", "/LD", source, f"/Fe{dll.name}"], scratch, log, f"build {dll.name}"
-        )
-        write_file(dll, (scratch / dll.name).read_bytes())
+        command: list[str | Path] = ["cl", "/nologo", kind, source, f"/Fe{binary.name}"]
+        self.check(command, scratch, log, f"build {binary.name}")
+        write_file(binary, (scratch / binary.name).read_bytes())
 
 
 def set_up_compilers(work: Workspace, msvc: Msvc) -> Compilers:

@@ -1,0 +1,93 @@
+"""What a built index may publish, and where each of its files is."""
+
+import contextlib
+import graphlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from builder.errors import InputError, WinbuildError
+from builder.files import sha256_file
+from builder.index import install_key
+from builder.manifest import Link, Manifest, Wheel, read_manifest
+from builder.stack import python_order
+from builder.workspace import Workspace
+
+
+def require_index(work: Workspace) -> Manifest:
+    stack, manifest = work.plan.stack, read_manifest(work.dist)
+    if manifest is None or not manifest.locks:
+        raise InputError(
+            f"{work.dist}: no index with a lock",
+            f"Run winbuild build --cuda {stack.cuda}, or pass --out.",
+        )
+    return manifest
+
+
+def publishable(work: Workspace) -> Manifest:
+    """The manifest, with only the wheels that a lock installs."""
+    stack, manifest = work.plan.stack, require_index(work)
+    if manifest.stack != stack.name:
+        raise InputError(
+            f"{work.dist}: holds wheels for CUDA {manifest.cuda}, not {stack.cuda}",
+            f"Move them to a folder named {manifest.stack}, and pass --cuda {manifest.cuda}.",
+        )
+    if manifest.cpu_torch and not work.settings.allow_cpu_torch:
+        raise InputError(
+            f"{work.dist}: this index installs CPU torch, so nothing from it can use a GPU",
+            "Build it without the cpu_torch setting. For a test, add --allow-cpu-torch.",
+        )
+    for python in manifest.locks:
+        report = manifest.verified.get(python)
+        if report is None or report.key != install_key(manifest, python):
+            work.report.note(f"warning: winbuild verify has not run for Python {python}", "yellow")
+        elif failed := [check.name for check in report.checks if check.status == "failed"]:
+            raise WinbuildError(
+                f"{work.dist}: {', '.join(failed)} failed for Python {python}",
+                f"Mend the cause, and run winbuild verify --python {python} --cuda {stack.cuda}.",
+            )
+    locked = {w.filename for python in manifest.locks for w in manifest.wheels_for(python)}
+    wheels = tuple(wheel for wheel in manifest.wheels if wheel.filename in locked)
+    for wheel in wheels:
+        path = local_file(work, wheel)
+        if not path.is_file() or sha256_file(path) != wheel.sha256:
+            raise WinbuildError(
+                f"{path}: missing, or not the file that was built and audited",
+                f"Run winbuild build --cuda {stack.cuda} again.",
+            )
+    return manifest.model_copy(update={"wheels": wheels})
+
+
+def locked_files(manifest: Manifest) -> list[tuple[Wheel | Link, str]]:
+    """Each file once, with the oldest Python that installs it. Dependencies come first."""
+    found: dict[str, tuple[Wheel | Link, str]] = {}
+    for python in sorted(manifest.locks, key=python_order):
+        for file in manifest.files_of(python):
+            found.setdefault(file.filename, (file, python))
+    rank = build_order(manifest.wheels)
+    return sorted(found.values(), key=lambda item: rank.get(item[0].name, -1))
+
+
+def build_order(wheels: Iterable[Wheel]) -> dict[str, int]:
+    """A rank for each name, higher than those of what it needs."""
+    needs = {wheel.name: wheel.needs for wheel in wheels}
+    names = list(needs)
+    with contextlib.suppress(graphlib.CycleError):
+        names = list(graphlib.TopologicalSorter(needs).static_order())
+    return {name: rank for rank, name in enumerate(names)}
+
+
+def local_file(work: Workspace, file: Wheel | Link) -> Path:
+    """A dependency is downloaded if need be."""
+    if isinstance(file, Link):
+        return work.sources.linked(file)
+    return work.dist / "files" / file.filename
+
+
+def clash(target: object, file: Wheel | Link) -> WinbuildError:
+    advice = "Its index has changed the file. Find out why before you trust either."
+    if isinstance(file, Wheel):
+        advice = (
+            "Published files never change. Give your rebuild a version of its own with the "
+            "`revision` setting (WINBUILD_REVISION=1, then 2), build, and publish again."
+        )
+    return WinbuildError(f"{target}: already has {file.filename}, with other content", advice)
