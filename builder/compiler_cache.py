@@ -51,6 +51,7 @@ def storage_variables(work: Workspace) -> dict[str, str]:
                 "AWS_EC2_METADATA_DISABLED": "true",
             }
         )
+    env |= _optional("SCCACHE_WEBDAV_USERNAME", "SCCACHE_WEBDAV_PASSWORD")
     if address.username is not None:
         env["SCCACHE_WEBDAV_USERNAME"] = unquote(address.username)
         env["SCCACHE_WEBDAV_PASSWORD"] = unquote(address.password or "")

@@ -23,7 +23,7 @@ from builder.stack import Stack
 
 # Raise this when winbuild itself would make a different wheel from the same inputs.
 BUILD_LOGIC = 2
-_NOT_IN_THE_WHEEL = ("audit", "parity", "verify", "needs", "extras", "never_compiled")
+_NOT_IN_THE_WHEEL = ("audit", "parity", "verify", "needs", "extras", "never_compiled", "not_ported")
 
 Origin = Literal["compiled", "repackaged", "unchanged"]
 

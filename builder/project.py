@@ -26,10 +26,13 @@ class Project:
     home: Path | None = None
 
     @property
+    def is_installed(self) -> bool:
+        return self.root.is_relative_to(Path(__file__).parent)
+
+    @property
     def ledger(self) -> Path:
         """Where `winbuild pin` writes. An installed winbuild's own folder would not last."""
-        installed = self.root.is_relative_to(Path(__file__).parent)
-        return self.home / LEDGER if installed and self.home else self.root / "recipes" / LEDGER
+        return (self.home if self.is_installed and self.home else self.root / "recipes") / LEDGER
 
     def stacks(self) -> dict[str, Path]:
         """Stack files by CUDA version."""
@@ -66,14 +69,20 @@ class Project:
         able = [s.cuda for s in stacks if architecture in s.architectures.supported]
         return f"{architecture} needs --cuda {' or '.join(able)}." if able else ""
 
+    def recipe_file(self, name: str, version: str) -> Path:
+        return self.root / "recipes" / f"{name}-{version}.toml"
+
     def recipe(self, name: str, version: str) -> Recipe:
-        path = self.root / "recipes" / f"{name}-{version}.toml"
+        path = self.recipe_file(name, version)
         recipe = _load(Recipe, path)
         if (recipe.name, recipe.version) != (name, version):
             raise InputError(
                 f"{path}: describes {recipe.name} {recipe.version}",
                 "Make name and version agree with the file's name.",
             )
+        return self.with_ledger(recipe)
+
+    def with_ledger(self, recipe: Recipe) -> Recipe:
         shipped = read_ledger(self.root / "recipes" / LEDGER)
         return with_pins(recipe, read_ledger(self.ledger) | shipped)
 

@@ -111,6 +111,7 @@ class Recipe(Model):
     source: SourcePin | None = None
     wheel: Pin | None = None
     never_compiled: bool = optional(False)  # nobody has yet built the source with this recipe
+    not_ported: tuple[str, ...] = optional(())  # globs of sources that Windows never builds or runs
     build: Build = Field(default_factory=Build)
     omitted: tuple[Omission, ...] = ()
     compiled_in: tuple[CompiledIn, ...] = ()

@@ -6,6 +6,7 @@ import pytest
 
 from builder.cli import main
 from tests.git_server import GitServer
+from tests.services import seaweedfs
 from tests.support import ProjectFolder, Server
 
 
@@ -28,6 +29,12 @@ def server():
         yield started
 
 
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as started:
+        yield started
+
+
 @pytest.fixture
 def project(tmp_path):
     return ProjectFolder(tmp_path / "projet d'été")
@@ -37,7 +44,7 @@ def project(tmp_path):
 def isolated(tmp_path, monkeypatch):
     """No settings but the test's own, and an empty home."""
     for name in list(os.environ):
-        if name.startswith(("WINBUILD_", "UV_", "CUDA_PATH", "CUDA_HOME")):
+        if name.startswith(("WINBUILD_", "UV_", "CUDA_PATH", "CUDA_HOME", "AWS_", "GITHUB_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("WINBUILD_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))

@@ -227,7 +227,7 @@ class ProjectFolder:
 
 def clean_environment(**variables):
     """The test's environment without the user's own winbuild, uv and pip settings."""
-    own = ("WINBUILD_", "UV_", "PIP_")
+    own = ("WINBUILD_", "UV_", "PIP_", "AWS_", "GITHUB_")
     return {k: v for k, v in os.environ.items() if not k.startswith(own)} | {
         key: str(value) for key, value in variables.items()
     }

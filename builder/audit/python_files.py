@@ -28,7 +28,7 @@ def check_python(wheel: Subject, excused: Mapping[str, str]) -> Iterator[Finding
                 if len(code) > MAX_SOURCE_BYTES:
                     raise ValueError("larger than the limit of 16 MiB")
                 compile(code, name, "exec", dont_inherit=True)
-                uses[name] = [u for u in unguarded_uses(code) if not _is_excused(name, u, excused)]
+                uses[name] = [u for u in unguarded_uses(code) if not is_excused(name, u, excused)]
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 del sources[name]
                 cause = str(error) or "nested too deeply"
@@ -54,7 +54,7 @@ def check_python(wheel: Subject, excused: Mapping[str, str]) -> Iterator[Finding
         )
 
 
-def _is_excused(file: str, use: Use, excused: Mapping[str, str]) -> bool:
+def is_excused(file: str, use: Use, excused: Mapping[str, str]) -> bool:
     names = (file, f"{file}:{use.name}")
     return any(fnmatch.fnmatchcase(name, glob) for name in names for glob in excused)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from builder.cli import building, checking, proving, publishing
+from builder.cli import building, checking, patching, proving, publishing
 from builder.errors import WinbuildError, from_os_error
 from builder.report import Reporter
 
@@ -31,6 +31,9 @@ app.command()(publishing.publish)
 app.command()(publishing.yank)
 app.command()(publishing.serve)
 patch_app.command()(building.check)
+patch_app.command()(patching.edit)
+patch_app.command()(patching.save)
+patch_app.command()(patching.rebase)
 app.add_typer(patch_app, name="patch")
 
 

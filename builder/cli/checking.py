@@ -29,6 +29,9 @@ def verify(
         list[str] | None,
         typer.Option(metavar="CHECK", help="Run just this check and keep no report. Repeats."),
     ] = None,
+    clean: Annotated[
+        bool, typer.Option("--clean", help="Delete each environment afterwards, to save disk.")
+    ] = False,
     work_dir: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where to install. Default: under WINBUILD_HOME."),
@@ -47,6 +50,8 @@ def verify(
     with open_workspace(settings, make_plan(settings), Reporter()) as work:
         for version in work.plan.pythons:
             report = run.verify(work, version, folder=folder, locked=locked, only=only or ())
+            if clean:
+                run.clean_up(work, version, folder)
             print(f"Python {version} on {report.host}, {report.gpu or 'no GPU'}")
             for check in report.checks:
                 facts = json.dumps(check.facts) if check.facts else ""

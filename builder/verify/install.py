@@ -14,6 +14,7 @@ from builder.logs import Log
 from builder.manifest import Manifest
 from builder.verify.sandbox import Sandbox
 
+PIP_CACHE = "pip-cache"
 _MINUTES = 120
 _PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
 _CERTIFICATES = ("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
@@ -39,7 +40,7 @@ def install(box: Sandbox, manifest: Manifest, locked: bool, log: Log) -> dict[st
     cwd = box.scratch("install")
     env = _network(box) | {
         "PIP_CONFIG_FILE": "nul",
-        "PIP_CACHE_DIR": work.host.path(work.settings.home / "pip-cache"),
+        "PIP_CACHE_DIR": work.host.path(work.settings.home / PIP_CACHE),
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         "PIP_NO_INPUT": "1",
     }

@@ -9,14 +9,14 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from builder.errors import InputError, WinbuildError
-from builder.files import holds, write_file
+from builder.files import holds, remove, write_file
 from builder.index import install_key, write_index
 from builder.inspection import inspect, reported_facts
 from builder.logs import Log
 from builder.manifest import Manifest, Outcome, Verification, read_manifest
 from builder.recipe import Check, Recipe
 from builder.verify.imports import check_imports
-from builder.verify.install import install
+from builder.verify.install import PIP_CACHE, install
 from builder.verify.model import lay_out_model
 from builder.verify.sandbox import Sandbox
 from builder.verify.stand_ins import make_stand_ins
@@ -104,6 +104,16 @@ def _since(started: float) -> int:
     return round(time.monotonic() - started)
 
 
+def _sandbox(work: Workspace, python: str, folder: Path | None) -> Sandbox:
+    return Sandbox(work, python, (folder or work.trees) / f"verify-{python}")
+
+
+def clean_up(work: Workspace, python: str, folder: Path | None) -> None:
+    """Each Python's torch takes gigabytes, installed and again in pip's cache."""
+    remove(_sandbox(work, python, folder).root)
+    remove(work.settings.home / PIP_CACHE)
+
+
 def verify(
     work: Workspace, python: str, *, folder: Path | None, locked: bool, only: Sequence[str]
 ) -> Verification:
@@ -114,7 +124,7 @@ def verify(
             f"{work.dist}: no index with a lock for Python {python}",
             f"Run winbuild build --python {python} --cuda {work.plan.stack.cuda}, or pass --out.",
         )
-    box = Sandbox(work, python, (folder or work.trees) / f"verify-{python}")
+    box = _sandbox(work, python, folder)
     checks = _Checks(box, manifest)
     actions = checks.actions()
     if unknown := [name for name in only if name not in ("install", *actions)]:

@@ -1,0 +1,199 @@
+# Builds one stack on Windows runners. docs/github-actions.md describes every input.
+name: Build
+
+on:
+  workflow_call:
+    inputs:
+      cuda: { type: string, required: true }
+      python: { type: string, default: all }
+      arch: { type: string, default: "" }
+      force-arch: { type: boolean, default: false }
+      revision: { type: string, default: "" }
+      project: { type: string, default: "" }
+      winbuild: { type: string, default: "." }
+      # windows-latest has Visual Studio 2026, which both stacks' nvcc reject.
+      runner: { type: string, default: windows-2022 }
+      shards: { type: number, default: 8 }
+      # A job is cancelled after six hours, and then saves nothing.
+      deadline: { type: string, default: 5h30m }
+      compiler-cache: { type: string, default: "" }
+      publish: { type: string, default: "" }
+      url: { type: string, default: "" }
+      mirror: { type: boolean, default: false }
+      s3-endpoint: { type: string, default: "" }
+      s3-region: { type: string, default: us-east-1 }
+    secrets:
+      cache-user: { required: false }
+      cache-password: { required: false }
+      publish-user: { required: false }
+      publish-password: { required: false }
+
+permissions:
+  contents: read
+
+env:
+  # Short, and the same in every job: the compiler cache's keys hold paths.
+  WINBUILD_HOME: C:\wb
+  WINBUILD_CUDA: ${{ inputs.cuda }}
+  WINBUILD_PYTHON: ${{ inputs.python }}
+  WINBUILD_ARCH: ${{ inputs.arch }}
+  WINBUILD_FORCE_ARCH: ${{ inputs.force-arch }}
+  WINBUILD_REVISION: ${{ inputs.revision }}
+  WINBUILD_PROJECT: ${{ inputs.project }}
+  WINBUILD_DEADLINE: ${{ inputs.deadline }}
+  WINBUILD_COMPILER_CACHE: ${{ inputs.compiler-cache || 'objects' }}
+  AWS_ENDPOINT_URL: ${{ inputs.s3-endpoint }}
+  AWS_DEFAULT_REGION: ${{ inputs.s3-region }}
+
+jobs:
+  plan:
+    runs-on: ${{ inputs.runner }}
+    timeout-minutes: 15
+    outputs:
+      stack: ${{ steps.plan.outputs.stack }}
+      shards: ${{ steps.plan.outputs.shards }}
+    steps:
+      - &checkout
+        uses: actions/checkout@v7
+        with: { persist-credentials: false }
+      - &python
+        uses: actions/setup-python@v6
+        with: { python-version: "3.12" }
+      - &install
+        run: pip install --quiet "$env:PACKAGE"
+        env:
+          PACKAGE: ${{ inputs.winbuild }}
+      - id: plan
+        run: winbuild plan --shards ${{ inputs.shards }}
+      - run: winbuild patch check
+
+  shard:
+    needs: plan
+    runs-on: ${{ inputs.runner }}
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: ${{ fromJSON(needs.plan.outputs.shards) }}
+    env:
+      OBJECTS: objects-${{ needs.plan.outputs.stack }}-${{ strategy.job-index }}
+    steps:
+      - *checkout
+      - *python
+      - *install
+      - &github-cache
+        if: inputs.compiler-cache == 'github'
+        uses: actions/github-script@v9
+        with:
+          script: |
+            for (const name of ["ACTIONS_RESULTS_URL", "ACTIONS_RUNTIME_TOKEN"])
+              core.exportVariable(name, process.env[name]);
+      - if: ${{ !inputs.compiler-cache }}
+        uses: actions/cache/restore@v5
+        with:
+          path: objects
+          key: ${{ env.OBJECTS }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: ${{ env.OBJECTS }}-
+      - run: winbuild build --shard ${{ matrix.shard }}
+        env: &cache-account
+          AWS_ACCESS_KEY_ID: ${{ secrets.cache-user }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.cache-password }}
+          SCCACHE_WEBDAV_USERNAME: ${{ secrets.cache-user }}
+          SCCACHE_WEBDAV_PASSWORD: ${{ secrets.cache-password }}
+      - if: ${{ !cancelled() && !inputs.compiler-cache }}
+        uses: actions/cache/save@v5
+        with:
+          path: objects
+          key: ${{ env.OBJECTS }}-${{ github.run_id }}-${{ github.run_attempt }}
+      - if: ${{ !inputs.compiler-cache }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: ${{ env.OBJECTS }}
+          path: objects
+          compression-level: 0
+          retention-days: 3
+          overwrite: true
+
+  assemble:
+    needs: [plan, shard]
+    runs-on: ${{ inputs.runner }}
+    steps:
+      - *checkout
+      - *python
+      - *install
+      - *github-cache
+      - if: ${{ !inputs.compiler-cache }}
+        uses: actions/download-artifact@v8
+        with:
+          pattern: objects-${{ needs.plan.outputs.stack }}-*
+          merge-multiple: true
+          path: objects
+      - run: winbuild build
+        env: *cache-account
+      - run: winbuild audit
+      - uses: actions/upload-artifact@v7
+        with:
+          name: built-${{ needs.plan.outputs.stack }}
+          path: dist
+          compression-level: 0
+          retention-days: 3
+          overwrite: true
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: logs-${{ needs.plan.outputs.stack }}
+          path: ${{ env.WINBUILD_HOME }}/logs
+          overwrite: true
+
+  verify:
+    needs: [plan, assemble]
+    runs-on: ${{ inputs.runner }}
+    steps:
+      - *checkout
+      - *python
+      - *install
+      - uses: actions/download-artifact@v8
+        with:
+          name: built-${{ needs.plan.outputs.stack }}
+          path: dist
+      - run: winbuild verify --locked --clean
+      - uses: actions/upload-artifact@v7
+        with:
+          name: index-${{ needs.plan.outputs.stack }}
+          path: dist
+          compression-level: 0
+          overwrite: true
+      - if: failure()
+        uses: actions/upload-artifact@v7
+        with:
+          name: verify-logs-${{ needs.plan.outputs.stack }}
+          path: ${{ env.WINBUILD_HOME }}/logs
+          overwrite: true
+
+  publish:
+    needs: [plan, verify]
+    if: ${{ !!inputs.publish }}
+    runs-on: ${{ inputs.runner }}
+    steps:
+      - *checkout
+      - *python
+      - *install
+      - uses: actions/download-artifact@v8
+        with:
+          name: index-${{ needs.plan.outputs.stack }}
+          path: dist
+      - run: winbuild publish "$env:TARGET"
+        env:
+          TARGET: ${{ inputs.publish }}
+          WINBUILD_PUBLIC_URL: ${{ inputs.url }}
+          WINBUILD_MIRROR: ${{ inputs.mirror }}
+          WINBUILD_USERNAME: ${{ secrets.publish-user }}
+          WINBUILD_PASSWORD: ${{ secrets.publish-password }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.publish-user }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.publish-password }}
+      # An upload API has no place for them.
+      - if: startsWith(inputs.publish, 'http')
+        uses: actions/upload-artifact@v7
+        with:
+          name: locks-${{ needs.plan.outputs.stack }}
+          path: dist/${{ needs.plan.outputs.stack }}/published
+          overwrite: true
