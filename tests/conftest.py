@@ -7,6 +7,7 @@ import pytest
 from builder.cli import main
 from tests.git_server import GitServer
 from tests.services import seaweedfs
+from tests.small_index import pytorch, site  # noqa: F401 (fixtures)
 from tests.support import ProjectFolder, Server
 
 

@@ -139,20 +139,25 @@ class Devpi:
         self.url = f"http://127.0.0.1:{port}"
 
     def is_ready(self):
-        return requests.put(f"{self.url}/{USER}", json={"password": PASSWORD}, timeout=30).ok
+        return self._put(USER, {"password": PASSWORD}, ("root", PASSWORD))
+
+    def _put(self, path, keys, auth):
+        address, accept = f"{self.url}/{path}", {"Accept": "application/json"}
+        answer = requests.put(address, json=keys, auth=auth, headers=accept, timeout=30)
+        assert answer.ok, answer.text
+        return address
 
     def index(self, name):
         """A new one, with no other index behind it. Returns its address."""
-        address, keys = f"{self.url}/{USER}/{name}", {"bases": [], "volatile": True}
-        requests.put(address, json=keys, auth=(USER, PASSWORD), timeout=30).raise_for_status()
-        return address
+        return self._put(f"{USER}/{name}", {"bases": [], "volatile": True}, (USER, PASSWORD))
 
 
 @contextlib.contextmanager
 def devpi(folder):
     scripts, (port,) = Path(sys.executable).parent, free_ports(1)
     data = ("--serverdir", folder / "data")
-    subprocess.run([scripts / "devpi-init", *data, "--no-root-pypi"], check=True, timeout=180)
+    first = [scripts / "devpi-init", *data, "--no-root-pypi", "--root-passwd", PASSWORD]
+    subprocess.run(first, check=True, timeout=180)
     command = [scripts / "devpi-server", *data, "--offline-mode", "--host", "127.0.0.1"]
     server = Devpi(port)
     with running([*command, "--port", port], folder / "log", server.is_ready):

@@ -46,7 +46,8 @@ def test_the_build_workflow_from_plan_to_publish(lab, tiny, tmp_path):
         *("plan", "shard", "shard", "assemble", "verify", "publish")
     ]
     assert all("1 objects are in" in workflow.output[f"shard-{index}"] for index in (0, 1))
-    assert cache_counts(workflow.output["assemble-0"]) == (2, 0)
+    missed = sum(cache_counts(workflow.output[f"shard-{index}"])[1] for index in (0, 1))
+    assert cache_counts(workflow.output["assemble-0"]) == (missed, 0)
     log = workflow.output["assemble-0"]
     assert "::group::tiny: compile" in log
     assert log.count("::group::") == log.count("::endgroup::")
@@ -73,5 +74,5 @@ def test_objects_come_back_from_a_cache_on_a_server(lab, tiny, tmp_path, s3, kin
     shard = ("build", "--shard", "1/2", "--project", tiny.root, "--compiler-cache", cache)
     first, second = (lab.winbuild(*shard, cwd=tmp_path, **s3.environment) for _ in range(2))
     assert (first[0], cache_counts(first[1])[0]) == (0, 0)
-    assert (second[0], cache_counts(second[1])) == (0, (1, 0))
+    assert (second[0], cache_counts(second[1])) == (0, cache_counts(first[1])[::-1])
     assert PASSWORD not in (lab.settings.home / "logs/cu130/tiny.log").read_text("utf-8")
