@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from builder.lockfiles import pylock_name, requirements_name
-from builder.manifest import Lock, Manifest
+from builder.manifest import Lock, Manifest, Wheel
 
 FLAT_PAGE = "all.html"  # every file of a published index, for --find-links
 _STYLE = """
@@ -126,6 +126,12 @@ def _checks(manifest: Manifest) -> Iterable[str]:
         )
 
 
+def _architectures(wheel: Wheel) -> str:
+    if wheel.build.origin != "compiled":
+        return "the publisher's"
+    return ", ".join(wheel.build.architectures) or "no GPU code"
+
+
 def front_page(manifest: Manifest, versions: Sequence[Version] = (), flat: bool = False) -> str:
     title = escape(f"Windows wheels for CUDA {manifest.cuda} and torch {manifest.torch}")
     warning = (
@@ -138,8 +144,8 @@ def front_page(manifest: Manifest, versions: Sequence[Version] = (), flat: bool 
             (
                 _link(f"files/{wheel.filename}", wheel.filename),
                 wheel.build.origin,
-                escape(", ".join(wheel.build.architectures) or "the publisher's"),
-                f"{wheel.size / 1e6:.1f}&nbsp;MB",
+                escape(_architectures(wheel)),
+                f"{max(wheel.size / 1e6, 0.1):.1f}&nbsp;MB",
             )
             for wheel in manifest.wheels
         ),

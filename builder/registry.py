@@ -21,6 +21,10 @@ _PLATFORMS = {"Windows": "x86_64-pc-windows-msvc", "Linux": "x86_64-manylinux_2_
 _TIMEOUT_SECONDS = 1800
 
 
+class NoSolution(WinbuildError):
+    """The index answered, and has nothing that fits."""
+
+
 def index_address(settings: Settings) -> str | None:
     """The index that was configured, if any. Otherwise uv's own settings decide."""
     env = os.environ
@@ -53,7 +57,7 @@ def compile_lock(
         timeout=_TIMEOUT_SECONDS,
     )
     if result.code:
-        raise WinbuildError(
+        raise (NoSolution if "No solution found" in result.output else WinbuildError)(
             f"uv could not resolve for Python {python}:\n{result.output.strip()}",
             "Check the network and the index_url setting.",
         )

@@ -178,9 +178,14 @@ def test_a_rebase_merges_drops_stops_and_continues(winbuild, patch, app, tree, p
 def test_a_rebase_can_be_given_up_and_bad_requests_change_nothing(patch, tree, project, server):
     release(server, "2.0", FILES | {"b.cu": "int y;\n"})
     before = everything_in(project.root)
-    for arguments in (["--continue"], ["--to", "next"], ["--to", "2", "--skip"], []):
+    for arguments in (
+        ["--continue"],
+        ["--to", "next"],
+        ["--to", "3.0"],
+        ["--to", "2", "--skip"],
+        [],
+    ):
         assert patch("rebase", *arguments)[0] == 2
-    assert "app==3.0" in patch("rebase", "--to", "3.0")[1]
     assert "already" in patch("rebase", "--to", "1.0")[1]
     assert patch("rebase", "--to", "2.0")[0] == 1
     assert patch("rebase", "--abort")[0] == 0

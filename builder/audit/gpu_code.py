@@ -52,7 +52,12 @@ def check_gpu_code(
     if (claimed or _label(wheel)) and binaries and not any(code.sources for code in found):
         # A package may use the GPU through CUDA's libraries alone.
         problem = "is built for CUDA, and holds no GPU code"
-        yield Finding("empty", problem, "Its build skipped the kernels.", blocking=not cuda)
+        yield Finding(
+            "empty",
+            problem,
+            "Its build skipped the kernels. If it has none, set build.cuda = false.",
+            blocking=not cuda,
+        )
     for code in ours:
         yield from _check_architectures(code, claimed)
 

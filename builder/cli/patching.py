@@ -60,7 +60,7 @@ def edit(
         worktree.open_worktree(folder) as opened,
     ):
         editing.edit(work, opened, target, force)
-        work.report.note(f"Commit your changes there, then run winbuild patch save {package}.")
+        work.report.note("Commit your changes there, then run this again with save for edit.")
     print(folder)
 
 
@@ -139,6 +139,8 @@ def rebase(
         if not trial:
             rebasing.finish()
             print(f"The stack now names {recipe.name} {rebasing.state.version}. Build it next.")
+            if rebasing.recipe.never_compiled:
+                print("Once it compiles, remove never_compiled from its recipe.")
     raise typer.Exit(int("conflict" in rebasing.progress.outcomes))
 
 

@@ -87,7 +87,7 @@ def clash(target: object, file: Wheel | Link) -> WinbuildError:
     advice = "Its index has changed the file. Find out why before you trust either."
     if isinstance(file, Wheel):
         advice = (
-            "Published files never change. Give your rebuild a version of its own with the "
-            "`revision` setting (WINBUILD_REVISION=1, then 2), build, and publish again."
+            "Published files never change. Raise `revision` in its recipe or, for a rebuild of "
+            "your own, the `revision` setting (WINBUILD_REVISION=1, then 2). Then build again."
         )
     return WinbuildError(f"{target}: already has {file.filename}, with other content", advice)

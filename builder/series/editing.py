@@ -77,7 +77,7 @@ def save(project: Project, tree: Worktree, name: str, force: bool) -> list[str]:
     require_own(project)
     state = tree.state
     if state is None or state.name != name:
-        raise InputError(f"{tree.folder}: no tree of {name}", f"Run winbuild patch edit {name}.")
+        raise InputError(f"{tree.folder}: no tree of {name}", "Make one with winbuild patch edit.")
     if state.rebase:
         raise InputError(f"{tree.folder}: in a rebase", "Run winbuild patch rebase --continue.")
     if tree.git.state():

@@ -121,7 +121,7 @@ class Rebasing:
         return self._unresolved(conflicts)
 
     def _unresolved(self, files: list[str]) -> WinbuildError:
-        state, cuda = self.state, self.work.plan.stack.cuda
+        state = self.state
         lines = [
             f"  {self.tree.folder / name}"
             + ("" if name in self.head.tree else " (the release has no such file)")
@@ -131,8 +131,8 @@ class Rebasing:
             f"{self._current} conflicts with {state.name} {state.version} in:\n" + "\n".join(lines),
             "Between the markers, `ours` is the release and `theirs` the patch. Edit them away. "
             "Delete a file that the release lacks, and make its change where the code went.\n"
-            f"Then: winbuild patch rebase {state.name} --cuda {cuda} --continue\n"
-            "Or --skip to drop this patch, or --abort. The project is not changed until the end.",
+            "Then run this command with --continue in place of --to. --skip drops this patch, "
+            "and --abort gives up. The project is not changed until the end.",
         )
 
     def resume(self, skip: bool) -> None:

@@ -12,7 +12,7 @@ from builder.documents import MAX_TOML_BYTES, read_text, validate
 from builder.errors import InputError
 from builder.pins import ANY_PYTHON, Pin
 from builder.recipe import Recipe
-from builder.registry import Package, System, compile_lock
+from builder.registry import NoSolution, Package, System, compile_lock
 from builder.workspace import Workspace
 
 
@@ -20,7 +20,10 @@ def _release(work: Workspace, requirement: str, python: str, system: System) -> 
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "requirements.in")
         source.write_text(f"{requirement}\n", encoding="utf-8")
-        return compile_lock(work.settings, python, source, ["--no-deps"], system=system)[0]
+        try:
+            return compile_lock(work.settings, python, source, ["--no-deps"], system=system)[0]
+        except NoSolution as error:
+            raise InputError(error.problem, "Check the version, or give --to latest.") from None
 
 
 def choose_version(work: Workspace, recipe: Recipe, asked: str) -> str:

@@ -16,9 +16,8 @@ from packaging.utils import canonicalize_name
 
 from builder.audit.posix import Use, unguarded_uses
 from builder.audit.python_files import is_excused
-from builder.errors import WinbuildError
 from builder.recipe import Recipe
-from builder.registry import compile_lock
+from builder.registry import NoSolution, compile_lock
 from builder.workspace import Workspace
 
 _NOT_SHIPPED = ("tests/*", "test/*", "examples/*", "benchmarks/*", "docs/*", "tools/*", ".*")
@@ -148,8 +147,6 @@ def _has_wheel(work: Workspace, requirement: Requirement) -> bool:
         try:
             options = ["--no-deps", "--only-binary=:all:"]
             compile_lock(work.settings, work.plan.stack.oldest_python, source, options)
-        except WinbuildError as error:
-            if "No solution found" not in error.problem:
-                raise
+        except NoSolution:
             return False
     return True

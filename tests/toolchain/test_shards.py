@@ -68,6 +68,7 @@ def test_a_damaged_cache_entry_is_compiled_again(lab, tiny, tmp_path):
     assert "1 objects are in" in output
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["s3", "webdav"])
 def test_objects_come_back_from_a_cache_on_a_server(lab, tiny, tmp_path, s3, kind):
     cache = "s3://private/objects" if kind == "s3" else f"{s3.webdav}/objects"
