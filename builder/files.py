@@ -10,28 +10,28 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from builder.errors import LONG_PATH_PREFIX
 
+T = TypeVar("T")
 PATIENCE_SECONDS = 20.0
 # Access denied, sharing violation, lock violation, folder not empty, file is mapped.
 _HELD = frozenset({5, 32, 33, 145, 1224})
 
 
-def patiently(action: Callable[[], object]) -> None:
+def patiently(action: Callable[[], T]) -> T:
     """Retry while Windows says that a file is in use: a virus scanner opens every new one."""
     deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.01
     while True:
         try:
-            action()
+            return action()
         except OSError as error:
             # open() goes through the C runtime, which reports all of them as EACCES.
             held = getattr(error, "winerror", None) in _HELD or isinstance(error, PermissionError)
             if not (held and os.name == "nt") or time.monotonic() > deadline:
                 raise
             time.sleep(pause := min(pause * 2, 1))
-        else:
-            return
 
 
 def any_length(path: Path) -> Path:

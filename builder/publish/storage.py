@@ -12,7 +12,7 @@ from typing import BinaryIO, Protocol
 
 from filelock import FileLock
 
-from builder.files import any_length, move, remove
+from builder.files import any_length, move, patiently, remove
 
 Content = Path | bytes
 _ABANDONED_SECONDS = 24 * 3600
@@ -90,7 +90,7 @@ class Folder:
     def open(self, key: str, start: int = 0) -> tuple[BinaryIO, int]:
         if self.size(key) is None:
             raise FileNotFoundError(2, "No such file", str(self.root / key))
-        stream = (self._long / key).open("rb")
+        stream = patiently(lambda: (self._long / key).open("rb"))  # another may be replacing it
         return stream, os.fstat(stream.fileno()).st_size - stream.seek(start)
 
     def put(self, key: str, content: Content, replaces: str | None = None) -> bool:
