@@ -1,6 +1,7 @@
 """`winbuild serve`, on loopback."""
 
 import http.client
+import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -106,6 +107,8 @@ def test_installers_need_the_password_over_tls(winbuild, site, tmp_path):
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "pem")
     password = write(tmp_path / "password.txt", "open\r\n".encode("utf-16"))
     trust = {"SSL_CERT_FILE": ca, "PIP_CERT": ca, "REQUESTS_CA_BUNDLE": ca}
+    if sys.platform == "win32":  # Wine refuses the call that adds an authority to Windows' own
+        trust["PIP_USE_DEPRECATED"] = "legacy-certs"
     with served("share", "--tls-cert", "pem", "--password-file", password) as root:
         assert root.startswith("https://")
         for installer in ("pip", "uv"):
