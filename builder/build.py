@@ -195,7 +195,7 @@ def _compile(
             raise log.failure(f"{target.label} did not build")
     if statistics["hits"] or statistics["misses"]:
         work.report.note(f"{target.label}: compiler cache: {statistics}", "dim")
-    if not statistics["hits"]:
+    if statistics["hits"] * 10 <= statistics["misses"]:  # a cold build has a few, in CMake's probes
         schedule.save_times(log.path.parent)
     return statistics
 
