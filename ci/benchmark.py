@@ -6,7 +6,9 @@ It works in a home folder of its own, and downloads before it starts the clock.
 import argparse
 import contextlib
 import difflib
+import os
 import shutil
+import statistics
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -40,6 +42,13 @@ class Timed:
         return [span for span in self.spans if ": compile with " in span.title]
 
 
+def _idle_seconds() -> float:
+    """The mean of the cores that this process may use."""
+    times = psutil.cpu_times(percpu=True)
+    cores = [times[core] for core in os.sched_getaffinity(0)]
+    return statistics.mean(core.idle + core.iowait for core in cores)
+
+
 class Bench:
     def __init__(self, settings: Settings, packages: Sequence[str]) -> None:
         self.home = home = Path(f"{settings.home}-benchmark")
@@ -63,12 +72,12 @@ class Bench:
             yield work
 
     def build(self, packages: Sequence[str] = (), **changes: object) -> Timed:
-        before, started = psutil.cpu_times(), time.monotonic()
+        idle, started = _idle_seconds(), time.monotonic()
         with self.workspace(packages, **changes) as work:
             (pipeline.build_shard if work.settings.shard else pipeline.build)(work)
-        after = psutil.cpu_times()
-        busy = 1 - (after.idle - before.idle) / (sum(after) - sum(before))
-        return Timed(time.monotonic() - started, busy, work.report.spans)
+        seconds = time.monotonic() - started
+        busy = 1 - (_idle_seconds() - idle) / seconds
+        return Timed(seconds, busy, work.report.spans)
 
     def empty_the_trees(self) -> None:
         for name in (self.stack.name, "wheels", "audit", "dist"):
