@@ -5,9 +5,10 @@ A patched header is compiled through the smallest source that includes it. Nothi
 
 import argparse
 import fnmatch
+import re
 import sysconfig
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from builder.cli import run_reporting
 from builder.errors import WinbuildError
@@ -36,11 +37,19 @@ def touched_sources(tree: Path, target: Target) -> Iterator[str]:
         if name.endswith(_SOURCES):
             yield name
         elif name.endswith(_HEADERS):
-            include = "/".join(PurePosixPath(name).parts[-2:]).encode() + b'"'
-            users = [path for path in tree.rglob("*.cu") if include in path.read_bytes()]
+            users = [path for path in tree.rglob("*.cu") if _includes(path, tree / name)]
             if not users:
                 raise WinbuildError(f"no source of {target.label} includes {name}")
             yield min(users, key=lambda path: path.stat().st_size).relative_to(tree).as_posix()
+
+
+def _includes(source: Path, header: Path) -> bool:
+    """A file beside the source comes before one on the include path."""
+    for name in re.findall(r'#include "(.+?)"', source.read_text("utf-8", "replace")):
+        beside = source.parent / name
+        if beside.samefile(header) if beside.exists() else header.as_posix().endswith(f"/{name}"):
+            return True
+    return False
 
 
 def check(work: Workspace, target: Target, only: list[str]) -> None:
