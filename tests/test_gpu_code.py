@@ -3,11 +3,13 @@
 import random
 import struct
 from pathlib import PureWindowsPath
+from types import SimpleNamespace
 
 import lz4.block
 import pytest
 import zstandard
 
+from builder.audit.gpu_code import _check_architectures
 from builder.gpu.commands import portable
 from builder.gpu.fatbin import DamagedCode, fatbins, runs_on
 from builder.parity.names import function_of, plain_names
@@ -84,3 +86,16 @@ def test_recorded_arguments_keep_only_what_shapes_gpu_code():
         *("-DA=1", "-I", "{source}/csrc", "-isystem", "{source}/build/../x"),
         *("-I", "{source}/build/generated", "--use_fast_math"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("targets", "blocks"),
+    [(["sm_90", "sm_80", "compute_80"], False), (["sm_90", "sm_80"], True)],
+    ids=str,
+)
+def test_older_machine_code_may_come_with_the_ptx_that_a_claimed_gpu_runs(targets, blocks):
+    code = SimpleNamespace(
+        binary=SimpleNamespace(name="_C.pyd", essential=True),
+        images=[SimpleNamespace(target=target) for target in targets],
+    )
+    assert any(finding.blocking for finding in _check_architectures(code, ["9.0"])) == blocks

@@ -95,6 +95,8 @@ def _check_architectures(code: _Code, claimed: Sequence[str]) -> Iterator[Findin
             problem = f"{name} is claimed for {architecture}, and holds {some(present)}"
             yield Finding("architectures", problem, mend, code.binary.essential)
     used = {t for t in present for a in claimed if runs_on(t, capability_of(a))}
+    # A source that is compiled for 8.0+PTX serves newer GPUs, and brings its sm_80 code along.
+    used |= {target.replace("compute_", "sm_") for target in used}
     unclaimed = present - used if claimed else set()
     if unclaimed:
         yield Finding(
