@@ -79,6 +79,11 @@ class Plan:
         compiles_cuda = target.origin == "compiled" and target.recipe.build.cuda
         return self.architectures if compiles_cuda else ()
 
+    def target_of(self, package: str) -> Target:
+        """The first of a package, named as a user may type it."""
+        name = choose_packages(self.stack, [package])[0]
+        return next(target for target in self.targets if target.recipe.name == name)
+
     def require_pins(self) -> None:
         for recipe in (target.recipe for target in self.targets):
             if loose := [str(pin) for pin in recipe.pins if not pin.is_pinned]:

@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -65,12 +65,23 @@ def compile_lock(
     return packages
 
 
-def locate(settings: Settings, pin: Pin, python: str, system: System = "Windows") -> str:
-    """The address of the pinned file on the configured index."""
+def look_up(
+    settings: Settings,
+    python: str,
+    requirements: Iterable[str],
+    options: Sequence[str] = (),
+    system: System = "Windows",
+) -> list[Package]:
+    """The releases that `requirements` choose, without their dependencies."""
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "requirements.in")
-        source.write_text(f"{pin.name}=={pin.version}\n", encoding="utf-8")
-        packages = compile_lock(settings, python, source, ["--no-deps"], system=system)
+        source.write_text("".join(f"{line}\n" for line in requirements), encoding="utf-8")
+        return compile_lock(settings, python, source, ["--no-deps", *options], system=system)
+
+
+def locate(settings: Settings, pin: Pin, python: str, system: System = "Windows") -> str:
+    """The address of the pinned file on the configured index."""
+    packages = look_up(settings, python, [f"{pin.name}=={pin.version}"], system=system)
     offered = {
         file["hashes"].get("sha256"): str(file["url"])
         for package in packages

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from builder import github
-from builder.choices import choose_packages
 from builder.cli import options
 from builder.errors import InputError
 from builder.files import remove
@@ -37,11 +36,10 @@ def _opened(
     """A series is written against the source, if its recipe has one."""
     settings = load_settings(config, cuda=cuda, project=project, from_source="all")
     plan = make_plan(settings, [package])
-    name = choose_packages(plan.stack, [package])[0]
-    target = next(target for target in plan.targets if target.recipe.name == name)
+    target = plan.target_of(package)
     dataclasses.replace(plan, targets=(target,)).require_pins()
     with open_workspace(settings, plan, Reporter()) as work:
-        yield work, target, tree.absolute() if tree else work.trees / "edit" / name
+        yield work, target, tree.absolute() if tree else work.trees / "edit" / target.recipe.name
 
 
 def edit(

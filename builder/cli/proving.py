@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from builder import github
-from builder.choices import choose_packages, spell_architectures
+from builder.choices import spell_architectures
 from builder.cli import options
 from builder.errors import InputError
 from builder.manifest import read_manifest
@@ -99,8 +99,7 @@ def parity(
         config, cuda=cuda, python=python, jobs=jobs, out=out, project=project, from_source="all"
     )
     plan = make_plan(settings, [package])
-    name = choose_packages(plan.stack, [package])[0]
-    target = next(target for target in plan.targets if target.recipe.name == name)
+    target = plan.target_of(package)
     with open_workspace(settings, plan, Reporter()) as work:
         report = run.parity(work, target, only or ())
     print(_parity_json(report) if as_json else _parity_text(report))

@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
@@ -16,7 +15,7 @@ from builder.files import write_file
 from builder.host import run_native
 from builder.manifest import Link, Manifest, Wheel
 from builder.publish.release import clash, local_file, locked_files
-from builder.registry import compile_lock
+from builder.registry import look_up
 from builder.workspace import Workspace
 
 _SECONDS_A_CALL = 6 * 3600
@@ -76,14 +75,12 @@ class Server:
             "The wheels are published. Give the index a base that has the rest, or add --mirror. "
             f"If {self.index} is not the address that pip uses, pass that as --url."
         )
-        with tempfile.TemporaryDirectory() as folder:
-            source = Path(folder, "requirements.in")
-            source.write_text("\n".join(f"{f.name}=={f.version}" for f in files), encoding="utf-8")
-            options = ["--no-deps", "--only-binary=:all:", "--no-config", "--refresh"]
-            try:
-                packages = compile_lock(settings, python, source, options)
-            except WinbuildError as error:
-                raise WinbuildError(error.problem, mend) from None
+        pins = (f"{file.name}=={file.version}" for file in files)
+        options = ["--only-binary=:all:", "--no-config", "--refresh"]
+        try:
+            packages = look_up(settings, python, pins, options)
+        except WinbuildError as error:
+            raise WinbuildError(error.problem, mend) from None
         offered = {
             file.get("hashes", {}).get("sha256"): redact(file["url"]).partition("#")[0]
             for package in packages

@@ -1,6 +1,5 @@
 """Writes the recipe of another version of a package, with the hashes that its index gives."""
 
-import tempfile
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -12,18 +11,15 @@ from builder.documents import MAX_TOML_BYTES, read_text, validate
 from builder.errors import InputError
 from builder.pins import ANY_PYTHON, Pin
 from builder.recipe import Recipe
-from builder.registry import NoSolution, Package, System, compile_lock
+from builder.registry import NoSolution, Package, System, look_up
 from builder.workspace import Workspace
 
 
 def _release(work: Workspace, requirement: str, python: str, system: System) -> Package:
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, "requirements.in")
-        source.write_text(f"{requirement}\n", encoding="utf-8")
-        try:
-            return compile_lock(work.settings, python, source, ["--no-deps"], system=system)[0]
-        except NoSolution as error:
-            raise InputError(error.problem, "Check the version, or give --to latest.") from None
+    try:
+        return look_up(work.settings, python, [requirement], system=system)[0]
+    except NoSolution as error:
+        raise InputError(error.problem, "Check the version, or give --to latest.") from None
 
 
 def choose_version(work: Workspace, recipe: Recipe, asked: str) -> str:

@@ -2,12 +2,10 @@
 
 import fnmatch
 import re
-import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Iterator
 from email.parser import BytesParser
-from pathlib import Path
 from typing import NamedTuple
 
 import pygit2
@@ -17,7 +15,7 @@ from packaging.utils import canonicalize_name
 from builder.audit.posix import Use, unguarded_uses
 from builder.audit.python_files import is_excused
 from builder.recipe import Recipe
-from builder.registry import NoSolution, compile_lock
+from builder.registry import NoSolution, look_up
 from builder.workspace import Workspace
 
 _NOT_SHIPPED = ("tests/*", "test/*", "examples/*", "benchmarks/*", "docs/*", "tools/*", ".*")
@@ -141,12 +139,9 @@ def _dependencies(
 
 
 def _has_wheel(work: Workspace, requirement: Requirement) -> bool:
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, "requirements.in")
-        source.write_text(f"{requirement.name}{requirement.specifier}\n", encoding="utf-8")
-        try:
-            options = ["--no-deps", "--only-binary=:all:"]
-            compile_lock(work.settings, work.plan.stack.oldest_python, source, options)
-        except NoSolution:
-            return False
+    wanted = f"{requirement.name}{requirement.specifier}"
+    try:
+        look_up(work.settings, work.plan.stack.oldest_python, [wanted], ["--only-binary=:all:"])
+    except NoSolution:
+        return False
     return True
