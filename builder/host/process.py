@@ -117,10 +117,10 @@ def stop(process: subprocess.Popen[bytes], grace: float) -> None:
         process.wait(grace)
     except subprocess.TimeoutExpired:
         children = []
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             children = psutil.Process(process.pid).children(recursive=True)
         process.kill()
         for child in children:
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error, OSError):
                 child.kill()
         process.wait()

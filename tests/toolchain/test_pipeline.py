@@ -138,7 +138,8 @@ def programs_of(lab):
     """The build's Windows programs, found by their folder or the Wine prefix that they run in."""
     found = []
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
+        # A process that ends just now gives a plain OSError on Windows.
+        with contextlib.suppress(psutil.Error, OSError):
             if (
                 Path(process.exe()).is_relative_to(lab.settings.home / "tools")
                 if WINDOWS
@@ -179,6 +180,7 @@ def test_stopping_leaves_no_compiler_and_the_next_run_resumes(site):
             assert process.wait(60) == (130 if stop == signal.SIGINT else 1 if WINDOWS else -stop)
         finally:
             process.kill()
+            process.wait()
         wait_until(lambda: not programs_of(site.lab), 20)
     site.tiny.edit("scale.cu", "uint kFactor = 2", "int kFactor = 3")
     assert site.build() == ["scale.cu"]
