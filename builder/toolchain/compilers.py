@@ -62,7 +62,9 @@ class Compilers:
             "INCLUDE": ";".join(dict.fromkeys(includes)),
             "LIB": ";".join(dict.fromkeys(libraries)),
             "VSLANG": "1033",  # English messages, where that language is installed
+            # Without these two, setuptools and torch look for a Visual Studio of their own.
             "DISTUTILS_USE_SDK": "1",
+            "VSCMD_ARG_TGT_ARCH": "x64",
             "CUDA_HOME": spell(self.cuda),
             "CUDA_PATH": spell(self.cuda),
             "NVCC_PREPEND_FLAGS": "--use-local-env",
