@@ -12,6 +12,7 @@ from builder.files import write_file
 from builder.index import add_file, has_file, write_index
 from builder.lock import lock_key, resolve
 from builder.manifest import Lock, Manifest, Wheel, read_manifest
+from builder.plan import Target
 from builder.preflight import check_this_box, require_toolchain
 from builder.report import Span
 from builder.stack import python_order
@@ -116,6 +117,7 @@ def _build(work: Workspace) -> Manifest:
     if any(found is None and target.origin == "compiled" for target, found in stored):
         _ready_to_compile(work, store)
     made: list[tuple[Wheel, Path]] = []
+    compiled: dict[str, Target] = {}
     failed: dict[str, WinbuildError] = {}
     for target, found in stored:
         state = " (stored, nothing changed)" if found else ""
@@ -124,11 +126,17 @@ def _build(work: Workspace) -> Manifest:
             work.report.note(f"warning: {target.warning}", "yellow")
         try:
             made.append(found or store.make(target))
+            if target.origin == "compiled":
+                compiled[made[-1][0].filename] = target
         except (WinbuildError, OSError) as error:
             failed[target.label] = from_os_error(error) if isinstance(error, OSError) else error
             work.report.error(failed[target.label])
     with exclusive(work.dist, work.report):
         manifest, unlocked, refused = _update_index(work, made)
+    for filename in refused.keys() & compiled.keys():
+        store.forget(
+            compiled[filename]
+        )  # its build may have left out a binary for a passing reason
     failed |= refused
     problems = []
     if failed:

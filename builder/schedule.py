@@ -16,7 +16,13 @@ from builder.logs import Log
 from builder.payloads import payload
 from builder.plan import Target
 from builder.report import Span
+from builder.stack import Stack
 from builder.toolchain.compilers import Compilers
+
+
+def share_of(stack: Stack, target: Target, shard: int, shards: int) -> int:
+    """Turned by one for each package, so that no shard has the longest object of them all."""
+    return (shard + list(stack.packages).index(target.recipe.name)) % shards
 
 
 class Schedule:
@@ -33,9 +39,7 @@ class Schedule:
         shard = None
         if work.settings.shard:
             number, shards = work.settings.shard
-            # Turned by one for each package, so that no shard has the longest object of them all.
-            turn = list(work.plan.stack.packages).index(target.recipe.name)
-            shard = ((number + turn) % shards, shards)
+            shard = (share_of(work.plan.stack, target, number, shards), shards)
         request = {
             "ninja": work.host.path(compilers.tools / "bin" / "ninja.exe"),
             "tree": work.host.path(source),

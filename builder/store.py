@@ -68,6 +68,10 @@ class Store:
         )
         return (wheel, folder / wheel.filename) if intact else None
 
+    def forget(self, target: Target) -> None:
+        """The wheel stays to be looked at, until the next run makes it again."""
+        remove(self._folder(target) / _ENTRY)
+
     def make(self, target: Target) -> tuple[Wheel, Path]:
         recipe, stack = target.recipe, self._work.plan.stack
         located: list[Part] = []

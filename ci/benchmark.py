@@ -23,6 +23,7 @@ from builder.files import remove, write_file
 from builder.payloads.schedule_ninja import share_out
 from builder.plan import Target, make_plan
 from builder.report import Reporter, Span, duration
+from builder.schedule import share_of
 from builder.settings import Settings, load_settings
 from builder.store import Store
 from builder.workspace import Workspace, open_workspace
@@ -103,12 +104,13 @@ class Bench:
             seconds = {span.title: span.seconds for span in objects}
             with self.workspace() as work:
                 jobs = jobs_for(work, target)
-            turn = list(self.stack.packages).index(target.recipe.name)
-            for number, share in enumerate(share_out(seconds, _SHARDS)):
+            shares = share_out(seconds, _SHARDS)
+            for number in range(_SHARDS):
+                share = shares[share_of(self.stack, target, number, _SHARDS)]
                 lanes = share_out({name: seconds[name] for name in share}, jobs)
                 longest = max(sum(seconds[name] for name in lane) for lane in lanes)
                 set_up = min(span.start for span in objects) - step.start
-                totals[(number - turn) % _SHARDS] += set_up + longest
+                totals[number] += set_up + longest
         return max(totals)
 
     def pip_wheel(self, target: Target) -> float:

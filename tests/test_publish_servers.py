@@ -3,8 +3,10 @@
 import os
 import subprocess
 
+import botocore.handlers
 import pytest
 import requests
+from botocore.awsrequest import AWSResponse
 
 from tests.installers import install, served, signed_in
 from tests.services import PASSWORD, USER, devpi
@@ -84,6 +86,29 @@ def test_publishers_at_once_lose_nothing_in_a_bucket(winbuild, bucket, tmp_path,
     locks = [key for key in bucket.keys("public", "race/cu130/locks/") if key.endswith(".txt")]
     found = [install("uv", "-r", f"{bucket.url}/public/{key}")["app"] for key in locks]
     assert sorted(found) == [f"1.0+wb.1.{number}" for number in "1223"]
+
+
+def test_a_server_without_conditional_writes_still_keeps_its_files(
+    winbuild, bucket, project, monkeypatch
+):
+    refused = []
+
+    def refuse(request, **_):
+        if {"If-None-Match", "If-Match"} & request.headers.keys():
+            refused.append(request.url)
+            answer = AWSResponse(request.url, 501, {}, None)
+            answer._content = b"<Error><Code>NotImplemented</Code></Error>"
+            return answer
+        return None
+
+    hooks = [*botocore.handlers.BUILTIN_HANDLERS, ("before-send.s3.PutObject", refuse)]
+    monkeypatch.setattr(botocore.handlers, "BUILTIN_HANDLERS", hooks)
+    assert winbuild("publish", "s3://public/old")[0] == 0
+    assert len(refused) == 1
+    lock = f"{bucket.url}/public/old/cu130/locks/requirements.cp311.txt"
+    assert install("uv", "-r", lock)["app"] == "1.0+wb.1"
+    change_the_wheel(winbuild, project)
+    assert "WINBUILD_REVISION" in winbuild("publish", "s3://public/old")[1]
 
 
 def test_the_upload_api(winbuild, built, devpi_server, project, monkeypatch):

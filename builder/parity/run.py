@@ -90,7 +90,12 @@ def _select(units: Sequence[Unit], only: Sequence[str]) -> list[Unit]:
 
 def both_sides(work: Workspace, target: Target, only: Sequence[str]) -> list[tuple[str, Sides]]:
     """The Windows side is cut from the binaries in the wheel, not from the build tree."""
-    wheel, path = built_wheel(work, target)
+    return _sides(work, target, *built_wheel(work, target), only)
+
+
+def _sides(
+    work: Workspace, target: Target, wheel: Wheel, path: Path, only: Sequence[str]
+) -> list[tuple[str, Sides]]:
     record, linked = _read(path)
     units = _select(record.units, only)
     references = Reference(work, target, wheel.build.architectures).compile(units)
@@ -116,11 +121,12 @@ def _load(path: Path) -> Fatbin:
 
 
 def parity(work: Workspace, target: Target, only: Sequence[str]) -> Report:
-    sides = both_sides(work, target, only)
+    wheel, path = built_wheel(work, target)
+    sides = _sides(work, target, wheel, path, only)
     sources: dict[str, list[Verdict]] = {}
     with work.report.step(f"{target.label}: compare", "sources") as step:
         for done, (source, code) in enumerate(sides, 1):
             verdicts = compare(source, code.windows, code.linux, target.recipe.parity.expected)
             sources.setdefault(source, []).extend(verdicts)
             step.advance(done, len(sides))
-    return Report(built_wheel(work, target)[0].filename, sources)
+    return Report(wheel.filename, sources)

@@ -22,6 +22,8 @@ WHEEL = "tiny-1.0+cu130.torch2.14.wb.1-cp311-abi3-win_amd64.whl"
 INFO = "tiny-1.0+cu130.torch2.14.wb.1.dist-info"
 WINDOWS = sys.platform == "win32"
 FATBIN_MAGIC = (0xBA55ED50).to_bytes(4, "little")
+# Left alone, this keeps a compiler busy for minutes.
+SLOW = "".join(f"__global__ void k{n}(float* v) {{ *v = tanf(*v + {n}); }}\n" for n in range(20000))
 
 
 class Site:
@@ -160,13 +162,9 @@ def wait_until(condition, seconds):
 
 
 def test_stopping_leaves_no_compiler_and_the_next_run_resumes(site):
-    # Left alone, this file would keep a compiler busy for minutes.
-    slow = "".join(
-        f"__global__ void k{n}(float* v) {{ *v = tanf(*v + {n}); }}\n" for n in range(20000)
-    )
     # On Windows SIGTERM ends a process at once.
     for stop in (signal.SIGTERM,) if WINDOWS else (signal.SIGINT, signal.SIGKILL):
-        site.tiny.edit("scale.cu", "constexpr uint", f"{slow}constexpr int")
+        site.tiny.edit("scale.cu", "constexpr uint", f"{SLOW}constexpr int")
         process = subprocess.Popen(
             [*WINBUILD, "build"],
             env=site.lab.environment(),
@@ -184,6 +182,31 @@ def test_stopping_leaves_no_compiler_and_the_next_run_resumes(site):
         wait_until(lambda: not programs_of(site.lab), 20)
     site.tiny.edit("scale.cu", "uint kFactor = 2", "int kFactor = 3")
     assert site.build() == ["scale.cu"]
+
+
+@pytest.mark.long
+def test_the_deadline_stops_a_compiler(site):
+    site.tiny.edit("scale.cu", "constexpr uint", f"{SLOW}constexpr int")
+    try:
+        code, output = site.winbuild("build", "--deadline", "75s")
+    finally:
+        site.tiny.edit("scale.cu", "uint kFactor = 2", "int kFactor = 4")
+    assert (code, "tiny: compile with" in output) == (75, True)
+    wait_until(lambda: not programs_of(site.lab), 20)
+    assert site.build() == ["scale.cu"]
+
+
+@pytest.mark.long
+def test_a_wheel_that_failed_its_audit_is_packed_again(site):
+    site.build()
+    site.tiny.save_recipe(audit={})
+    try:
+        code, output = site.winbuild("build")
+    finally:
+        site.tiny.save_recipe()
+    assert (code, "failed its audit" in output) == (1, True)
+    assert site.build() == []
+    assert site.log.exists()
 
 
 def test_verify_installs_and_runs_what_was_last_built(site):

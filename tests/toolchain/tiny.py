@@ -19,11 +19,11 @@ class Tiny(ProjectFolder):
         self.edit("scale.cu", "uint", "unsigned")
 
     def save_recipe(self, import_failures=("tiny.posix_only",), script="check.py", **keys):
+        keys.setdefault("audit", {"posix_only": {"tiny/posix_only.py:fcntl": "Nothing imports it"}})
         self.add(
             "tiny",
             source=self.source,
             build={"abi": "stable", "binaries": ["tiny/_C.pyd"], "memory_per_job_gb": 1},
-            audit={"posix_only": {"tiny/posix_only.py:fcntl": "Nothing imports it"}},
             **keys,
             verify={
                 "checks": [{"name": "values", "script": script, "stand_ins": True}],
