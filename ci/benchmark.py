@@ -151,6 +151,7 @@ def measure(bench: Bench) -> Iterator[str]:
     yield row("winbuild's own time", cold.seconds - sum(s.seconds for s in cold.compiles), 5)
     others = bench.build(python=("all",))
     yield row(f"{len(bench.stack.pythons)} Pythons", cold.seconds + others.seconds, 110)
+    shutil.copytree(bench.settings.out, bench.home / "index")
     bench.patch_python(bench.compiled[-1])
     yield row("A Python-only patch", bench.build().seconds, 3)
     bench.empty_the_trees()
@@ -179,6 +180,7 @@ def main() -> None:
     for line in measure(bench):
         print(line, flush=True)
     print(f"\nThe cold build's timeline and object times are in {bench.home / 'cold-logs'}")
+    print(f"To check its wheels: ci/lab verify --python all --out {bench.home / 'index'}")
 
 
 if __name__ == "__main__":
