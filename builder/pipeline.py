@@ -133,10 +133,9 @@ def _build(work: Workspace) -> Manifest:
             work.report.error(failed[target.label])
     with exclusive(work.dist, work.report):
         manifest, unlocked, refused = _update_index(work, made)
+    # Such a build may have left out a binary for a passing reason.
     for filename in refused.keys() & compiled.keys():
-        store.forget(
-            compiled[filename]
-        )  # its build may have left out a binary for a passing reason
+        store.forget(compiled[filename])
     failed |= refused
     problems = []
     if failed:
