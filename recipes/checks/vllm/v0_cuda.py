@@ -1,6 +1,7 @@
 """With vLLM 0.7's CUDA platform selected, attention is xformers' and its kernels are there."""
 
 import importlib
+import importlib.metadata
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +9,20 @@ import cuda_device
 import harness
 import torch
 from harness import CheckError, require
+from packaging.requirements import Requirement
 
 OPERATORS = {
     "vllm._C": ("_C::paged_attention_v1", "_C::gptq_marlin_gemm", "_C::cutlass_scaled_mm"),
     "vllm._moe_C": ("_moe_C::topk_softmax", "_moe_C::marlin_gemm_moe"),
     "xformers": ("xformers::efficient_attention_forward_cutlass",),
 }
+
+
+def _require_dependency(name: str) -> None:
+    """verify installs every package of the index by name, and a user only vLLM."""
+    declared = map(Requirement, importlib.metadata.requires("vllm") or ())
+    needed = {r.name for r in declared if not r.marker or r.marker.evaluate({"extra": ""})}
+    require(name in needed, f"pip install vllm would not bring {name}")
 
 
 def _require_kernels() -> None:
@@ -52,6 +61,7 @@ def check() -> dict[str, object]:
     from vllm.platforms import current_platform
 
     require(current_platform.is_cuda(), f"the platform is {type(current_platform).__name__}")
+    _require_dependency("xformers")
     _require_kernels()
     model = harness.model_folder()
     config = EngineArgs(model, dtype="float16").create_engine_config()
