@@ -1,9 +1,13 @@
 """With vLLM 0.7's CUDA platform selected, attention is xformers' and its kernels are there."""
 
+import ctypes
 import importlib
 import importlib.metadata
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import cuda_device
 import harness
@@ -16,6 +20,13 @@ OPERATORS = {
     "vllm._moe_C": ("_moe_C::topk_softmax", "_moe_C::marlin_gemm_moe"),
     "xformers": ("xformers::efficient_attention_forward_cutlass",),
 }
+
+
+def _load_cuda_runtime() -> None:
+    """As CUDA torch does on import. vLLM's GPU worker looks for it among the loaded DLLs."""
+    for folder in os.environ["WINBUILD_DLL_PATH"].split(";"):
+        for dll in Path(folder).glob("cudart64_*.dll"):
+            ctypes.CDLL(str(dll))
 
 
 def _require_dependency(name: str) -> None:
@@ -44,16 +55,19 @@ def _require_refusal(configure: Callable[[], object], reason: str) -> None:
 
 def _prefill_operator(dtype: torch.dtype) -> Any:
     """What xformers picks for the shapes and the mask that vLLM gives it."""
-    from torch._subclasses import FakeTensorMode
     from xformers.ops.fmha import Inputs, attn_bias, dispatch
 
-    with FakeTensorMode():
-        query = torch.empty(1, 64, 8, 4, 128, dtype=dtype, device="cuda")
-        mask = attn_bias.BlockDiagonalCausalMask.from_seqlens([40, 24], device=query.device)
+    on_gpu = type("OnGpu", (torch.Tensor,), {"device": torch.device("cuda", 0)})
+    query = torch.empty(1, 64, 8, 4, 128, dtype=dtype).as_subclass(on_gpu)
+    mask = attn_bias.BlockDiagonalCausalMask.from_seqlens([40, 24], device=torch.device("cpu"))
+    # With CPU torch, xformers would take the GPU for AMD's.
+    with mock.patch.object(torch.version, "cuda", torch.version.cuda or "12.1"):
         return dispatch._dispatch_fw(Inputs(query, query, query, attn_bias=mask), False)
 
 
 def check() -> dict[str, object]:
+    if torch.version.cuda is None:
+        _load_cuda_runtime()
     if not torch.cuda.is_available():
         cuda_device.pretend()
     from vllm import EngineArgs
@@ -67,6 +81,7 @@ def check() -> dict[str, object]:
     config = EngineArgs(model, dtype="float16").create_engine_config()
     worker = config.parallel_config.worker_cls
     importlib.import_module(worker.rpartition(".")[0])
+    importlib.import_module("vllm.worker.multi_step_worker")
     allocator = importlib.import_module("vllm.device_allocator.cumem")
     require(allocator.cumem_available and allocator.lib_name, "the sleep-mode allocator is absent")
     for dtype in (torch.float16, torch.bfloat16):
