@@ -1,6 +1,7 @@
 """Compiles, with Linux nvcc 12.1, every source of the cu121 stack that a patch touches.
 
-A patched header is compiled through the smallest source that includes it. Nothing is linked.
+A patched header is compiled through the smallest of the package's own sources that include it
+most directly. Nothing is linked.
 """
 
 import argparse
@@ -37,17 +38,32 @@ def touched_sources(tree: Path, target: Target) -> Iterator[str]:
         if name.endswith(_SOURCES):
             yield name
         elif name.endswith(_HEADERS):
-            users = [path for path in tree.rglob("*.cu") if _includes(path, tree / name)]
+            users = _nearest_users(tree, tree / name)
             if not users:
                 raise WinbuildError(f"no source of {target.label} includes {name}")
             yield min(users, key=lambda path: path.stat().st_size).relative_to(tree).as_posix()
 
 
-def _includes(source: Path, header: Path) -> bool:
+def _nearest_users(tree: Path, header: Path) -> list[Path]:
+    sources = [p for p in tree.rglob("*.cu") if p.relative_to(tree).parts[0] != "third_party"]
+    others = {path for path in tree.rglob("*") if path.suffix in _HEADERS}
+    reached = {header}
+    while reached:
+        if users := [source for source in sources if _includes(source, reached)]:
+            return users
+        others -= reached
+        reached = {path for path in others if _includes(path, reached)}
+    return []
+
+
+def _includes(source: Path, headers: set[Path]) -> bool:
     """A file beside the source comes before one on the include path."""
-    for name in re.findall(r'#include "(.+?)"', source.read_text("utf-8", "replace")):
+    for name in re.findall(r'#include ["<](.+?)[">]', source.read_text("utf-8", "replace")):
         beside = source.parent / name
-        if beside.samefile(header) if beside.exists() else header.as_posix().endswith(f"/{name}"):
+        if beside.exists():
+            if any(beside.samefile(header) for header in headers):
+                return True
+        elif any(header.as_posix().endswith(f"/{name}") for header in headers):
             return True
     return False
 
