@@ -173,6 +173,6 @@ def test_an_rtx_50_box_is_told_which_cuda_it_needs(capsys):
         with pytest.raises(InputError, match=r"RTX 5090: 12\.0 needs --cuda 13\.0"):
             check_gpus(work, {"RTX 5090": "12.0"})
         check_gpus(work, {"RTX 5090": "12.0", "RTX 4090": "8.9"})
-    with workspace(arch=["8.6"], force_arch=True) as work:
+    with workspace(arch=["8.6"]) as work:
         check_gpus(work, {"RTX 5090": "12.0"})
     assert capsys.readouterr().err.count("needs --cuda 13.0") == 2
