@@ -84,8 +84,10 @@ def test_publishers_at_once_lose_nothing_in_a_bucket(winbuild, bucket, tmp_path,
     assert [publisher.wait(300) for publisher in publishers] == [0, 0, 0]
     assert winbuild("yank", "s3://public/race", "app==1.0+wb.1.3")[0] == 0
     locks = [key for key in bucket.keys("public", "race/cu130/locks/") if key.endswith(".txt")]
-    found = [install("uv", "-r", f"{bucket.url}/public/{key}")["app"] for key in locks]
-    assert sorted(found) == [f"1.0+wb.1.{number}" for number in "1223"]
+    found = {key: install("uv", "-r", f"{bucket.url}/public/{key}")["app"] for key in locks}
+    # The newest is whichever came last in the race, but never the yanked one.
+    assert found.pop("race/cu130/locks/requirements.cp311.txt") in ("1.0+wb.1.1", "1.0+wb.1.2")
+    assert sorted(found.values()) == [f"1.0+wb.1.{number}" for number in "123"]
 
 
 def test_a_server_without_conditional_writes_still_keeps_its_files(
