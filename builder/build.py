@@ -174,7 +174,7 @@ def _compile(
             work.report.detail(line)
             statistics.read(line)
             if match := NINJA_PROGRESS.match(line):
-                step.advance(int(match[1]), int(match[2]))
+                step.advance(int(match[1]), int(match[2]), schedule.seconds_left(jobs))
 
         try:
             for command in (*_cmake_steps(work, target, source, jobs), pack):

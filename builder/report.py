@@ -45,22 +45,25 @@ class Step:
         self.done = self.total = 0
         self._on_change = on_change
         self._first = self._last = (self.started, 0)
+        self._forecast: float | None = None
 
-    def advance(self, done: int, total: int) -> None:
+    def advance(self, done: int, total: int, left: float | None = None) -> None:
+        """Without `left`, in seconds, every item is taken to be as long as those so far."""
         if (done, total) == (self.done, self.total):
             return
         now = time.monotonic()
         if not self.total or done < self.done:
             self._first = (now, done)  # the rate counts from here: set-up says nothing about it
         self._last = (now, done)
-        self.done, self.total = done, total
+        self.done, self.total, self._forecast = done, total, left
         self._on_change(self)
 
     def seconds_left(self) -> float | None:
         (began, done_then), (latest, _) = self._first, self._last
         if self.done <= done_then or self.done >= self.total:
             return None
-        return (latest - began) / (self.done - done_then) * (self.total - self.done)
+        each = (latest - began) / (self.done - done_then)
+        return self._forecast or each * (self.total - self.done)
 
     def status(self) -> str:
         parts = [f"{self.done} of {self.total} {self.unit}"] if self.total else []

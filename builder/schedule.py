@@ -5,6 +5,7 @@ The work is done on the Windows side, by payloads/schedule_ninja.py.
 
 import json
 import subprocess
+import time
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import tomli_w
 
 from builder.documents import read_toml
 from builder.files import fingerprint, once, remove, write_file
+from builder.forecast import seconds_left
 from builder.logs import Log
 from builder.payloads import payload
 from builder.plan import Target
@@ -66,6 +68,17 @@ class Schedule:
             for report in self._reports()
             for name, start, end, compiled in report["spans"]
         ]
+
+    def seconds_left(self, jobs: int) -> float | None:
+        """Of the latest run of ninja."""
+        pending: dict[str, float] = {}
+        took: dict[str, float] = {}
+        started = 0.0
+        for report in self._reports():
+            if "pending" in report:
+                pending, started, took = report["pending"], report["started"], {}
+            took |= {name: end - start for name, start, end, _ in report["spans"]}
+        return seconds_left(pending, took, jobs, time.time() - started)
 
     def save_times(self, folder: Path) -> None:
         """As a file for recipes/times/. It keeps the objects that this run left alone."""

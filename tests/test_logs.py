@@ -40,9 +40,12 @@ def test_a_pipe_gets_plain_lines_with_the_time_left(monkeypatch):
     with Reporter(Console(file=stream)).step("[red]vllm: compile") as step:
         for now[0], done in ((100, 1), (101, 2), (160, 3)):
             step.advance(done, 13)
+        now[0] = 180
+        step.advance(4, 13, left=42)
     assert stream.getvalue().splitlines() == [
         "[red]vllm: compile ...",
         "[red]vllm: compile: 1 of 13 objects, 1 min 40 s so far",
         "[red]vllm: compile: 3 of 13 objects, 2 min 40 s so far, about 5 min 00 s left",
-        "[red]vllm: compile: done (3 objects, 2 min 40 s)",
+        "[red]vllm: compile: 4 of 13 objects, 3 min 00 s so far, about 42 s left",
+        "[red]vllm: compile: done (4 objects, 3 min 00 s)",
     ]

@@ -8,6 +8,7 @@ import pytest
 from filelock import FileLock
 
 from builder import github
+from builder.forecast import seconds_left
 from builder.payloads.schedule_ninja import longest_first, share_out
 from builder.report import Span
 from builder.settings import load_settings
@@ -39,6 +40,25 @@ def test_objects_change_places_with_their_variables_and_nothing_else_moves(newli
     )
     assert longest_first(before, {"a:/a b.obj": 1, "dir/z.obj": 2}) == after
     assert longest_first(before, {"a:/a b.obj": 3, "dir/z.obj": 2}) == before
+
+
+@pytest.mark.parametrize(
+    "takes",
+    [lambda seconds: seconds / 3, lambda seconds: seconds * 2, lambda seconds: 12],
+    ids=["faster", "slower", "cached"],
+)
+def test_the_time_left_holds_though_the_longest_objects_come_first(takes):
+    expected = {f"{n}.cu": seconds for n, seconds in enumerate([1100, 900, 300, 250] + [80] * 36)}
+    cores, ends = [0.0, 0.0], {}
+    for name, seconds in expected.items():
+        cores.sort()
+        ends[name] = cores[0] = cores[0] + takes(seconds)
+    whole = max(cores)
+    assert seconds_left(expected, {}, 2, 5) is None
+    for now in sorted(ends.values())[:-4]:
+        took = {name: takes(expected[name]) for name in ends if ends[name] <= now}
+        assert seconds_left(expected, took, 2, now) == pytest.approx(whole - now, abs=whole / 20)
+    assert seconds_left(expected, took, 2, whole * 2) is None
 
 
 def test_the_timeline_has_a_lane_for_each_job_and_keeps_names_as_text():

@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ from pathlib import Path
 from builder.build import jobs_for
 from builder.errors import InputError, WinbuildError
 from builder.files import fingerprint, once, remove, replacing
+from builder.forecast import seconds_left
 from builder.gpu.record import Unit
 from builder.host import run_native
 from builder.logs import Log
+from builder.payloads.schedule_ninja import guess_seconds
 from builder.plan import Target
 from builder.toolchain.bundles import install_linux_toolkit
 from builder.tree import sync_tree
@@ -100,19 +103,28 @@ class Reference:
         self, cuda: Path, units: Sequence[Unit], paths: dict[str, Path], log: Log
     ) -> None:
         jobs, cancel = jobs_for(self.work, self.target), threading.Event()
+        known, tree = self.work.plan.project.times(self.target.recipe).seconds, self._root / "src"
+        expected = {u.source: known.get(u.source) or guess_seconds(tree / u.source) for u in units}
+        order = sorted(units, key=lambda unit: (known.get(unit.source, 0), unit.size), reverse=True)
+        took: dict[str, float] = {}
+
+        def timed(unit: Unit) -> str | None:
+            started = time.monotonic()
+            output = self._compile_one(cuda, unit, paths[unit.source], cancel)
+            took[unit.source] = time.monotonic() - started
+            return output
+
         failed = []
         title = f"{self.target.label}: compile the reference with {jobs} jobs"
         with self.work.report.step(title, "sources") as step, ThreadPoolExecutor(jobs) as pool:
             try:
-                running = {
-                    pool.submit(self._compile_one, cuda, unit, paths[unit.source], cancel): unit
-                    for unit in sorted(units, key=lambda unit: -unit.size)
-                }
+                running = {pool.submit(timed, unit): unit for unit in order}
                 for done, future in enumerate(as_completed(running), 1):
                     if (output := future.result()) is not None:
                         failed.append(running[future].source)
                         log.write(output)
-                    step.advance(done, len(units))
+                    elapsed = time.monotonic() - step.started
+                    step.advance(done, len(units), seconds_left(expected, took, jobs, elapsed))
             finally:
                 cancel.set()
         if failed:

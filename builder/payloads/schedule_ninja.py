@@ -108,6 +108,12 @@ class Run:
             (self.folder / output).unlink(missing_ok=True)
         return outputs
 
+    def pending(self, manifest: str, targets: list[str]) -> dict[str, float]:
+        """The sources that ninja is about to compile, and their seconds."""
+        planned = self.ask("-f", manifest, "-n", "-v", *targets)
+        outputs = {same(entry["output"]) for entry in self.commands if entry["command"] in planned}
+        return {item.source: item.seconds for name, item in self.objects.items() if name in outputs}
+
     def logged(self) -> set[str]:
         log = self.folder / ".ninja_log"
         text = log.read_text("utf-8", "replace") if log.exists() else ""
@@ -122,7 +128,8 @@ class Run:
             text = f"include {manifest}\nbuild winbuild-shard: phony {' '.join(names)}\n"
             manifest, targets = "winbuild-shard.ninja", ["winbuild-shard"]
             (self.folder / manifest).write_text(text, "utf-8")
-        before, started = self.logged(), time.time()
+        pending, before, started = self.pending(manifest, targets), self.logged(), time.time()
+        self.tell(set(), started, None, pending=pending)
         command = [self.request["ninja"], "-f", manifest, *options, *targets]
         ninja = subprocess.Popen(command, cwd=self.folder, stdout=sys.stdout, stderr=sys.stderr)
         code = None
@@ -135,7 +142,7 @@ class Run:
         # A shard ends the package's build here, before it links.
         return 1 if shard else code
 
-    def tell(self, lines: set[str], started: float, code: int | None) -> None:
+    def tell(self, lines: set[str], started: float, code: int | None, **more: object) -> None:
         spans = []
         for fields in (line.split("\t") for line in lines):
             if len(fields) == 5:
@@ -143,7 +150,9 @@ class Run:
                 start, end = (started + int(field) / 1000 for field in fields[:2])
                 spans.append([item.source if item else fields[3], start, end, bool(item)])
         with self.report.open("a", encoding="utf-8") as report:
-            report.write(json.dumps({"code": code, "spans": spans}) + "\n")
+            report.write(
+                json.dumps({"code": code, "started": started, "spans": spans, **more}) + "\n"
+            )
 
 
 def main(request: Path, arguments: list[str]) -> int:

@@ -121,6 +121,8 @@ def test_a_python_patch_compiles_nothing(site):
 def test_a_header_patch_compiles_the_file_that_includes_it(site):
     site.tiny.edit("shift.cuh", "10", "11")
     assert site.build() == ["shift.cu"]
+    report = site.lab.settings.home / "cu130/tiny/schedule/report.jsonl"
+    assert list(json.loads(report.read_bytes().splitlines()[0])["pending"]) == ["shift.cu"]
 
 
 def test_a_failure_shows_the_compilers_error_and_the_log(site):
