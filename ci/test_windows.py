@@ -48,6 +48,7 @@ def main() -> None:
             uv(["build", "--wheel", "--out-dir", copy, CHECKOUT], log)
             wheel = f"{next(copy.glob('*.whl'))}[test]"
             install_for_windows(work, venv, ["--reinstall-package=winbuild", wheel, "pip"], log)
+        work.host.prepare_compilers(install_python(work, work.plan.stack.oldest_python))
         spell = work.host.path
         env = {"WINBUILD_TEST_HOME": spell(home), "WINBUILD_MSVC": spell(msvc)}
         for name in {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"} & os.environ.keys():

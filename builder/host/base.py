@@ -50,6 +50,9 @@ class Host(abc.ABC):
         """System DLLs that this host lacks. Each has a C source of its name in payloads/."""
         return []
 
+    def prepare_compilers(self, python: Path) -> None:  # noqa: B027
+        """Make up for what this host lacks, with the files of a Windows CPython."""
+
     def prepare_environment(self, site_packages: Path) -> None:  # noqa: B027
         """Make up for what this host lacks, inside a Python environment that winbuild owns."""
 

@@ -15,7 +15,7 @@ from builder.host.process import stop
 
 _BOOT_SECONDS = 600
 _DLL_OVERRIDES = (
-    "ucrtbase=n,b",  # NumPy needs Microsoft's
+    "ucrtbase=n,b",  # NumPy and cl.exe need Microsoft's
     "msvcp140=n,b",  # the C++ runtime that Windows would load
     "winedbg.exe=d",  # the debugger would wait for ever after a crash
     "mountmgr.sys=d",  # asked on every stat(), which it makes several times slower
@@ -50,9 +50,15 @@ class WineHost(Host):
 
     def missing_dlls(self) -> list[Path]:
         # Wine 8 lacks this one, and everything that is built with Rust imports it.
-        self._launch([])
-        dll = self._prefix / "drive_c/windows/system32/bcryptprimitives.dll"
+        dll = self._system_folder() / "bcryptprimitives.dll"
         return [] if dll.exists() else [dll]
+
+    def prepare_compilers(self, python: Path) -> None:
+        # With Wine 10's C runtime, cl.exe writes to a pipe one byte at a time, each a call to
+        # wineserver. The headers that it lists for ninja then take longer than the compile.
+        runtime = python.with_name("ucrtbase.dll")
+        if runtime.is_file():
+            write_file(self._system_folder() / runtime.name, runtime.read_bytes())
 
     def prepare_environment(self, site_packages: Path) -> None:
         write_file(site_packages / "winbuild-wine.pth", _WITHOUT_COPYFILE2)
@@ -63,6 +69,10 @@ class WineHost(Host):
             assert self._keeper.stdout
             self._keeper.stdout.close()
             self._keeper = None
+
+    def _system_folder(self) -> Path:
+        self._launch([])  # makes the prefix
+        return self._prefix / "drive_c/windows/system32"
 
     def _find_wine(self) -> str:
         wine = shutil.which(self._wine)

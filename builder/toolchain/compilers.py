@@ -111,6 +111,7 @@ def set_up_compilers(work: Workspace, msvc: Msvc) -> Compilers:
     write_file(generated / "defaults.cmake", _CMAKE_DEFAULTS)
     inputs = stack.model_dump(include={"toolkit", "import_libraries"})
     with work.report.step("check the toolchain"), work.log("toolchain") as log:
+        work.host.prepare_compilers(python)
         msvc = with_prompt_folders(work, msvc, python, generated, log)
         compilers = Compilers(work, python, msvc, cuda, tools, generated, torch_libraries)
         _prove(compilers, log)
