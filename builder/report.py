@@ -1,6 +1,7 @@
 """Shows what is happening: a live line on a terminal, plain lines anywhere else."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
@@ -14,6 +15,8 @@ from builder import github
 from builder.errors import WinbuildError, redact
 
 _PLAIN_INTERVAL_SECONDS = 10
+# The longest objects come first, so the count may stand still for half an hour.
+_LONGEST_SILENCE_SECONDS = 120.0
 
 
 def duration(seconds: float) -> str:
@@ -63,7 +66,8 @@ class Step:
         if self.done <= done_then or self.done >= self.total:
             return None
         each = (latest - began) / (self.done - done_then)
-        return self._forecast or each * (self.total - self.done)
+        left = (self._forecast or each * (self.total - self.done)) - (time.monotonic() - latest)
+        return left if left > 0 else None
 
     def status(self) -> str:
         parts = [f"{self.done} of {self.total} {self.unit}"] if self.total else []
@@ -114,6 +118,7 @@ class Reporter:
             if not self.console.is_interactive:
                 self.note(f"{title} ...")
                 self._last_plain = time.monotonic()
+                stack.enter_context(self._breaking_silence(step))
             elif len(self._steps) == 1:
                 stack.enter_context(
                     Live(console=self.console, get_renderable=self._render, transient=True)
@@ -122,12 +127,29 @@ class Reporter:
         count = f"{step.done} {unit}, " if step.total else ""
         self.note(f"{title}: done ({count}{duration(time.monotonic() - step.started)})", "dim")
 
+    @contextlib.contextmanager
+    def _breaking_silence(self, step: Step) -> Iterator[None]:
+        ended = threading.Event()
+
+        def watch() -> None:
+            while not ended.wait(_LONGEST_SILENCE_SECONDS / 10):
+                if self._steps[-1] is step:
+                    self._changed(step, _LONGEST_SILENCE_SECONDS)
+
+        thread = threading.Thread(target=watch, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+
     def _render(self) -> Spinner:
         self._spinner.update(text=Text(self._steps[-1].status() if self._steps else " "))
         return self._spinner
 
-    def _changed(self, step: Step) -> None:
+    def _changed(self, step: Step, interval: float = _PLAIN_INTERVAL_SECONDS) -> None:
         now = time.monotonic()
-        if not self.console.is_interactive and now - self._last_plain >= _PLAIN_INTERVAL_SECONDS:
+        if not self.console.is_interactive and now - self._last_plain >= interval:
             self._last_plain = now
             self.note(step.status())

@@ -1,4 +1,5 @@
 import io
+import time
 
 import pytest
 from rich.console import Console
@@ -48,4 +49,23 @@ def test_a_pipe_gets_plain_lines_with_the_time_left(monkeypatch):
         "[red]vllm: compile: 3 of 13 objects, 2 min 40 s so far, about 5 min 00 s left",
         "[red]vllm: compile: 4 of 13 objects, 3 min 00 s so far, about 42 s left",
         "[red]vllm: compile: done (4 objects, 3 min 00 s)",
+    ]
+
+
+def test_a_pipe_hears_of_a_step_that_stands_still(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("builder.report.time.monotonic", lambda: now[0])
+    monkeypatch.setattr("builder.report._LONGEST_SILENCE_SECONDS", 0.1)
+    stream = io.StringIO()
+    report = Reporter(Console(file=stream))
+    with report.step("build"), report.step("compile") as step:
+        step.advance(1, 13)
+        step.advance(2, 13, left=600)
+        now[0], give_up = 130, time.time() + 30
+        while "so far" not in stream.getvalue() and time.time() < give_up:
+            time.sleep(0.01)
+    assert stream.getvalue().splitlines()[2:] == [
+        "compile: 2 of 13 objects, 2 min 10 s so far, about 7 min 50 s left",
+        "compile: done (2 objects, 2 min 10 s)",
+        "build: done (2 min 10 s)",
     ]
