@@ -1,6 +1,7 @@
 """Fills a Windows environment with uv from outside, which is much faster than pip under Wine."""
 
 import os
+import sys
 from collections.abc import Sequence
 
 from uv import find_uv_bin
@@ -21,4 +22,6 @@ def uv(arguments: Sequence[object], log: Log) -> None:
 def install_for_windows(work: Workspace, venv: Venv, arguments: Sequence[str], log: Log) -> None:
     venv.create(work, "3.11", log)
     platform = ["--python-platform", "x86_64-pc-windows-msvc", "--python-version", "3.11"]
-    uv(["pip", "install", "--target", venv.site_packages, *platform, *arguments], log)
+    # uv wants some Python, and would download one if PATH has none.
+    target = ["--python", sys.executable, "--target", venv.site_packages]
+    uv(["pip", "install", *target, *platform, *arguments], log)
