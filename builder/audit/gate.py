@@ -33,7 +33,7 @@ def require_passing_audit(
             findings = audit(work, path, manifest, unpublished=stored)
         return [str(finding) for finding in findings if finding.blocking]
 
-    recipe = work.plan.project.recipe(wheel.name, stack.packages[wheel.name])
+    recipe = work.plan.project.recipe(wheel.name, stack.all_packages[wheel.name])
     key = (
         wheel.sha256,
         sorted({link.sha256 for lock in manifest.locks.values() for link in lock.links}),

@@ -81,7 +81,7 @@ def _recorded_architectures(path: Path, wheel: AuditedWheel) -> Sequence[str]:
 
 def _recipe(work: Workspace, wheel: AuditedWheel) -> Recipe | None:
     """The stack's recipe for this release, if it has one, whoever built the wheel."""
-    version = work.plan.stack.packages.get(wheel.name)
+    version = work.plan.stack.all_packages.get(wheel.name)
     if version != wheel.version.public:
         return None
     recipe = work.plan.project.recipe(wheel.name, version)
@@ -150,7 +150,8 @@ def _required_wheels(work: Workspace, wheel: AuditedWheel, python: str) -> list[
             requirement = Requirement(" ".join(str(line).split()))
         except InvalidRequirement:
             continue  # the metadata rule reports it
-        from_stack = canonicalize_name(requirement.name) in (*stack.packages, *stack.torch.packages)
+        name = canonicalize_name(requirement.name)
+        from_stack = name in stack.all_packages or name in stack.torch.packages
         if not (from_stack or requirement.url or "extra" in str(requirement.marker)):
             lines.append(str(requirement))
     if not lines:

@@ -68,6 +68,8 @@ def make_bundle(
 ) -> Bundle:
     """With `earlier`, the hashes of an earlier bundle's files, an update from it is zipped too."""
     wheels = [wheel for wheel in manifest.wheels_for(python) if wheel.name != SELFTEST]
+    # The bundle is named after the first, and an optional package must not rename it.
+    wheels.sort(key=lambda wheel: wheel.name in work.plan.stack.only_when_named)
     tables = {wheel.name: _table_of(work, wheel) for wheel in wheels}
     binaries = BundleRules(keep=tuple(glob for wheel in wheels for glob in wheel.build.binaries))
     rules = Rules(

@@ -84,7 +84,7 @@ def _files(work: Workspace, cpu_torch: bool) -> dict[str, str]:
 
 def _cases(work: Workspace) -> Iterator[tuple[Case, Path]]:
     project = work.plan.project
-    for package, version in work.plan.stack.packages.items():
+    for package, version in work.plan.stack.all_packages.items():
         for case in project.recipe(package, version).selftest:
             if not (path := project.script(case.script)).is_file():
                 raise InputError(

@@ -9,7 +9,7 @@ from builder.cli import options
 from builder.compile.deadline import stop_after
 from builder.console import github
 from builder.console.report import Reporter, duration
-from builder.index.front_page import install_command
+from builder.index.front_page import install_command, optional_install_commands
 from builder.plan import make_plan
 from builder.settings import load_settings
 from builder.workspace import open_workspace
@@ -90,5 +90,7 @@ def build(
     print(f"\nLocks are in {work.dist / 'locks'}. Install on Windows with:")
     locks = f"{(work.dist / 'locks').as_uri()}/"
     print(f"  {install_command(manifest, [index], work.plan.pythons[0], locks=locks)}")
+    if optional := optional_install_commands(manifest, [index], work.plan.pythons[0]):
+        print("Add optional packages with:", *optional, sep="\n  ")
     if manifest.cpu_torch:
         print("This index installs CPU torch (the cpu_torch setting). It is for tests only.")

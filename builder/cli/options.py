@@ -18,7 +18,11 @@ def grouped(heading: str, metavar: str, text: str) -> Any:
 
 
 Packages = Annotated[
-    list[str] | None, Argument(metavar="PKG", help="Default: every package of the stack.")
+    list[str] | None,
+    Argument(
+        metavar="PKG",
+        help="Names, default or all. The default is every package but the optional ones.",
+    ),
 ]
 Cuda = Annotated[str | None, grouped(WHAT, "VERSION", "The CUDA version, which selects the stack.")]
 Python = Annotated[

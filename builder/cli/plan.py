@@ -82,6 +82,12 @@ def _plan_text(settings: Settings, planned: Plan) -> str:
         lines += [f"From the overlay {overlay}:", *_overlay_lines(overlay, planned)]
     for target in planned.targets:
         lines += ["", *_target_lines(settings, planned, target)]
+    if left_out := [item for item in stack.only_when_named.items() if not _has(planned, item[0])]:
+        lines += ["", "Optional, and built only when named:"]
+        lines += [
+            f"  {name} {version}: winbuild build {name} --cuda {stack.cuda}"
+            for name, version in left_out
+        ]
     to_compile = [t for t in planned.compiled_targets if not is_stored(settings.home, t)]
     times = {target.label: _seconds(settings, planned, target) for target in to_compile}
     if total := sum(filter(None, times.values())):
@@ -89,6 +95,10 @@ def _plan_text(settings: Settings, planned: Plan) -> str:
         if unknown := [label for label, seconds in times.items() if not seconds]:
             lines.append(f"That is without {', '.join(unknown)}, which has no recorded times.")
     return "\n".join(lines)
+
+
+def _has(planned: Plan, package: str) -> bool:
+    return any(target.recipe.name == package for target in planned.targets)
 
 
 def _overlay_lines(overlay: Path, planned: Plan) -> list[str]:
@@ -166,5 +176,9 @@ def _plan_json(settings: Settings, planned: Plan) -> str:
         "cards": cards_served(planned.stack, planned.architectures),
         "overlay": [str(path) for path in planned.overlay_files()],
         "wheels": wheels,
+        "optional_packages": [
+            {"name": name, "version": version, "planned": _has(planned, name)}
+            for name, version in planned.stack.only_when_named.items()
+        ],
     }
     return json.dumps(summary, indent=1)

@@ -25,7 +25,7 @@ from builder.toolchain.compilers import Compilers
 
 def share_of(stack: Stack, target: Target, shard: int, shards: int) -> int:
     """Turned by one for each package, so that no shard has the longest object of them all."""
-    return (shard + list(stack.packages).index(target.recipe.name)) % shards
+    return (shard + list(stack.all_packages).index(target.recipe.name)) % shards
 
 
 class Schedule:

@@ -50,7 +50,8 @@ class SelfTestPlan(Model):
 
 
 def expectations_of(project: Project, stack: Stack) -> Expectations:
-    recipes = (project.recipe(*item).variant(stack.cuda, False) for item in stack.packages.items())
+    releases = stack.all_packages.items()
+    recipes = (project.recipe(*release).variant(stack.cuda, False) for release in releases)
     notes = stack.architectures.notes
     return Expectations(
         stack=stack.name,

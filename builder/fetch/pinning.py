@@ -21,7 +21,7 @@ _SEARCHED_BYTES = 1 << 20
 def pin_package(sources: Sources, project: Project, stack: Stack, name: str) -> Recipe:
     """Returns the recipe with its pins. Each is recorded at once, so a stopped run resumes."""
     while True:
-        recipe = project.recipe(name, stack.packages[name])
+        recipe = project.recipe(name, stack.all_packages[name])
         source = recipe.source
         loose = [pin for pin in (source, *recipe.build.inputs) if pin and not pin.is_pinned]
         if source is None or not loose:

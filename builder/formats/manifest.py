@@ -96,6 +96,8 @@ class Lock(Model):
     key: str  # a hash of everything that the resolution depended on
     install: tuple[str, ...]  # what to ask pip for
     links: tuple[Link, ...]
+    # The part of `install` that the index's usual install command leaves out.
+    optional_packages: tuple[str, ...] = optional(())
     # The table [lock] of the settings that it was resolved with.
     add: tuple[str, ...] = optional(())
     constrain: tuple[str, ...] = optional(())

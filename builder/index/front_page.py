@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from builder.console.pages import render
-from builder.formats.manifest import Lock, Manifest
+from builder.formats.manifest import SELFTEST, Lock, Manifest
 from builder.index.lockfiles import pylock_name, requirements_name
 from builder.index.simple import TEMPLATES
 from builder.plan.architectures import cards_served
@@ -28,6 +28,13 @@ class Version(NamedTuple):
         return list(dict.fromkeys(f"{w.name} {w.version}" for w in self.manifest.wheels))
 
 
+class _OptionalPackage(NamedTuple):
+    name: str
+    version: str
+    argument: str  # what to ask pip for
+    pythons: Sequence[str]  # those whose lock has it
+
+
 def _quoted(argument: str) -> str:
     """In a form that cmd.exe, PowerShell and POSIX shells all read as one argument."""
     if re.fullmatch(r"[\w.:/%+~=-]+", argument):
@@ -36,7 +43,27 @@ def _quoted(argument: str) -> str:
 
 
 def _names(lock: Lock) -> str:
-    return " ".join(map(_quoted, lock.install))
+    """Optional packages are left out, unless the lock has no others."""
+    usual = [name for name in lock.install if name not in lock.optional_packages]
+    return " ".join(map(_quoted, usual if set(usual) - {SELFTEST} else lock.install))
+
+
+def optional_install_commands(manifest: Manifest, options: Sequence[str], python: str) -> list[str]:
+    """A pip command for each package that `install_command` leaves out."""
+    lock = manifest.locks[python]
+    names = (name for name in map(_quoted, lock.optional_packages) if not lock.exclude)
+    return [" ".join(["pip install", *options, n]) for n in names if n not in _names(lock).split()]
+
+
+def _optional_packages(
+    manifest: Manifest, stack: Stack, pythons: Collection[str]
+) -> Iterator[_OptionalPackage]:
+    for name, version in stack.only_when_named.items():
+        built = {py: w for py in pythons for w in manifest.wheels_for(py) if w.name == name}
+        if wheel := next(iter(built.values()), None):
+            yield _OptionalPackage(name, wheel.version, _quoted(wheel.install_name), list(built))
+        else:
+            yield _OptionalPackage(name, version, name, ())
 
 
 def install_command(
@@ -62,8 +89,13 @@ def install_command(
 
 
 def _cards(manifest: Manifest, stack: Stack) -> dict[str, str]:
-    """The cards that every wheel with GPU code of our own can run on, by their architecture."""
-    builds = [wheel.build.architectures for wheel in manifest.wheels if wheel.build.architectures]
+    """The cards that every wheel with GPU code of our own can run on, by their architecture.
+
+    An optional package for fewer cards does not shorten the list.
+    """
+    with_gpu_code = [wheel for wheel in manifest.wheels if wheel.build.architectures]
+    usual = [wheel for wheel in with_gpu_code if wheel.name not in stack.only_when_named]
+    builds = [wheel.build.architectures for wheel in usual or with_gpu_code]
     served = [cards_served(stack, architectures) for architectures in builds]
     return {
         # The longest description is the one with a caveat.
@@ -100,6 +132,7 @@ def front_page(
         manifest=manifest,
         locks=locks,
         by_name=dict(by_name),
+        optional_packages=list(_optional_packages(manifest, stack, locks)) if stack else [],
         cards=cards,
         notes=dict.fromkeys(notes[arch] for arch in cards if arch in notes),
         omissions=dict.fromkeys(

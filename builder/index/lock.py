@@ -1,7 +1,7 @@
 """Resolves our wheels' dependencies for Windows, with CUDA torch from PyTorch's index."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from builder.errors import WinbuildError, redact
@@ -33,7 +33,16 @@ def lock_key(work: Workspace, wheels: Sequence[Wheel]) -> str:
         redact(torch_index(work)),
         redact(index_address(work.settings) or ""),
         *([own] if own else []),
+        *sorted(wheel.name for wheel in _optional_wheels(work, wheels)),
     )
+
+
+def _optional_wheels(work: Workspace, wheels: Sequence[Wheel]) -> list[Wheel]:
+    """Those of the stack's optional packages that neither a default one nor `[lock]` asks for."""
+    names = set(work.plan.stack.only_when_named) - set(map(name_of, work.settings.lock.add))
+    while needed := names & {need for w in wheels if w.name not in names for need in w.needs}:
+        names -= needed
+    return [wheel for wheel in wheels if wheel.name in names]
 
 
 def _path(work: Workspace, wheel: Wheel, stored: Mapping[str, Path] | None) -> Path:
@@ -57,11 +66,12 @@ class _Resolver:
     work: Workspace
     python: str
     ours: Mapping[str, str]  # a requirement for each of our wheels, by the package's name
+    pins: Sequence[str] = ()  # constraints besides those of the settings
 
     def _run(self, own: LockSettings, cuda: set[str], options: list[str]) -> list[Package]:
-        wanted = [*self.ours.values(), *own.add]
+        wanted, constraints = [*self.ours.values(), *own.add], [*own.constrain, *self.pins]
         packages = resolve_with_torch(
-            self.work, self.python, wanted, cuda, options, own.constrain, own.exclude
+            self.work, self.python, wanted, cuda, options, constraints, own.exclude
         )
         return [package for package in packages if package["name"] not in self.ours]
 
@@ -116,6 +126,43 @@ class _Resolver:
         return set(own.exclude) - {package["name"] for package in everything}
 
 
+def _dependencies(resolver: _Resolver) -> tuple[list[Package], bool]:
+    """As `_Resolver.dependencies`, with an error that names the lines of `[lock]` at fault."""
+    work, own = resolver.work, resolver.work.settings.lock
+    try:
+        return resolver.dependencies(own)
+    except WinbuildError as error:
+        if (own.add or own.constrain) and _has_no_solution(error):
+            raise explain_conflict(work, resolver.python, resolver.conflict, error) from None
+        raise
+
+
+def _dependencies_with_optional(
+    resolver: _Resolver, optional: Sequence[str]
+) -> tuple[list[Package], bool]:
+    """The optional packages may add dependencies, but change no version that the others get."""
+    work, python = resolver.work, resolver.python
+    default = {name: line for name, line in resolver.ours.items() if name not in optional}
+    if not (optional and default):
+        return _dependencies(resolver)
+    without, _ = _dependencies(replace(resolver, ours=default))
+    fixed_by_stack = (*work.plan.stack.torch.packages, *resolver.ours)
+    pins = [f"{p['name']}=={p['version']}" for p in without if p["name"] not in fixed_by_stack]
+    try:
+        return replace(resolver, pins=pins).dependencies(work.settings.lock)
+    except WinbuildError as error:
+        if not _has_no_solution(error):
+            raise
+        raise WinbuildError(
+            f"the optional {', '.join(optional)} cannot be installed beside the versions that the "
+            f"other packages get with Python {python}. The resolver's reason:\n"
+            + error.problem.partition(":")[2].strip(),
+            "If the stack has changed since the optional package was built, name it to winbuild "
+            "build again. Otherwise add a version that suits both to [lock] constrain, or build "
+            "it into another folder with --out.",
+        ) from None
+
+
 def resolve(
     work: Workspace,
     python: str,
@@ -131,12 +178,8 @@ def resolve(
     paths = {wheel.name: _path(work, wheel, stored) for wheel in wheels}
     ours = {wheel.name: f"{wheel.install_name} @ {paths[wheel.name].as_uri()}" for wheel in wheels}
     resolver = _Resolver(work, python, ours)
-    try:
-        packages, is_newer = resolver.dependencies(own)
-    except WinbuildError as error:
-        if (own.add or own.constrain) and _has_no_solution(error):
-            raise explain_conflict(work, python, resolver.conflict, error) from None
-        raise
+    optional = _optional_wheels(work, wheels)
+    packages, is_newer = _dependencies_with_optional(resolver, [w.name for w in optional])
     if lacking := [package["name"] for package in packages if "wheels" not in package]:
         raise WinbuildError(
             f"{', '.join(lacking)}: required by its address, and not from a package index",
@@ -161,6 +204,7 @@ def resolve(
         key=lock_key(work, wheels),
         install=tuple(dict.fromkeys([*sorted(w.install_name for w in wheels), *own.add])),
         links=links,
+        optional_packages=tuple(sorted(wheel.install_name for wheel in optional)),
         add=own.add,
         constrain=own.constrain,
         exclude=own.exclude,
@@ -175,6 +219,11 @@ def _check(work: Workspace, links: Sequence[Link], known: Sequence[Link]) -> Non
             raise WinbuildError(
                 f"{link.name} is needed, and would come from the public index",
                 f"Build it too, and add it to `needs` in the recipe that requires {link.name}.",
+            )
+        if link.name in stack.only_when_named:
+            raise WinbuildError(
+                f"{link.name} is needed, and would come from the public index",
+                f"It is an optional package of the stack: run winbuild build default {link.name}",
             )
         wants_cuda = link.name in stack.torch.packages and not work.settings.cpu_torch
         if wants_cuda and not link.version.endswith(f"+{stack.name}"):

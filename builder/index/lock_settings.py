@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.errors import InputError, WinbuildError
-from builder.formats.manifest import Link, Lock
+from builder.formats.manifest import Link, Lock, read_manifest
 from builder.formats.wheel import read_metadata
 from builder.settings import LockSettings
 from builder.workspace import Workspace
@@ -34,8 +34,12 @@ def check_lock_settings(work: Workspace) -> None:
                 f'[lock] constrain has "{line}", but a constraint cannot ask for extras',
                 "Remove the part in brackets, or move the line to add.",
             )
+    # An optional package counts only where it is built, or has been.
+    earlier = read_manifest(work.dist) if settings.exclude else None
+    built = {*work.plan.stack.packages, *(target.recipe.name for target in work.plan.targets)}
+    built |= {wheel.name for wheel in earlier.wheels} if earlier else set()
     for name in settings.exclude:
-        if name in work.plan.stack.packages:
+        if name in built and name in work.plan.stack.all_packages:
             raise InputError(
                 f"[lock] exclude has {name}, which is one of the packages that winbuild builds",
                 "exclude is for dependencies. To leave a package out, name only the others to "

@@ -48,7 +48,7 @@ def prepare_update(work: Workspace, wheels: Sequence[tuple[Wheel, Path]]) -> Ind
     kept = [
         wheel
         for wheel in (earlier.wheels if earlier else ())
-        if wheel.name in (*stack.packages, SELFTEST)
+        if wheel.name in (*stack.all_packages, SELFTEST)
         and has_file(work.dist, wheel)
         and not any((wheel.name, python) in replaced for python in wheel.pythons)
     ]

@@ -221,7 +221,9 @@ class Rebasing:
         stack, recipes = self.work.plan.stack, writable_root(project) / "recipes"
         if not (path := new_recipe_file(project, name, version)).exists():
             write_file(path, self.progress.recipe)
-        old_times, times = (project.times_file(name, v) for v in (stack.packages[name], version))
+        old_times, times = (
+            project.times_file(name, v) for v in (stack.all_packages[name], version)
+        )
         if old_times.exists() and not times.exists():
             old = self.tree.commit_at(self.progress.old_head)
             text = update_times(read_text(old_times, MAX_TOML_BYTES), old.tree, self.head.tree)
@@ -229,7 +231,8 @@ class Rebasing:
         write_series(project, self.tree, self.state)
         path = recipes / "stacks" / f"{stack.name}.toml"
         document: Any = tomlkit.parse(read_text(path, MAX_TOML_BYTES) if path.exists() else "")
-        document.setdefault("packages", {})[name] = version
+        table = "packages" if name in stack.packages else "optional_packages"
+        document.setdefault(table, {})[name] = version
         write_file(path, tomlkit.dumps(document))
 
     def site_patch_problem(self, target: Target) -> str | None:

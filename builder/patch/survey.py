@@ -110,7 +110,7 @@ def _dependencies(
         if recipe.dependencies and name in recipe.dependencies.remove:
             continue
         before = [other for other in old if canonicalize_name(other.name) == name]
-        in_stack = {stack.torch.packages[0]: stack.torch.version, **stack.packages}.get(name)
+        in_stack = {stack.torch.packages[0]: stack.torch.version, **stack.all_packages}.get(name)
         problem = None
         if not applies(requirement):
             if applies(requirement, platform_machine="x86_64") and not before:

@@ -14,6 +14,7 @@ from builder.plan.architectures import choose_architectures
 from builder.plan.consistency import require_consistent
 from builder.plan.selection import (
     choose_from_source,
+    choose_package,
     choose_packages,
     choose_pythons,
 )
@@ -88,7 +89,7 @@ class Plan:
 
     def target_of(self, package: str) -> Target:
         """The first wheel of `package`, which may be spelled as a user would type it."""
-        name = choose_packages(self.stack, [package])[0]
+        name = choose_package(self.stack, package)
         return next(target for target in self.targets if target.recipe.name == name)
 
     def overlay_files(self) -> list[Path]:
@@ -154,7 +155,7 @@ def make_plan(settings: Settings, packages: Iterable[str] = ()) -> Plan:
     require_consistent(project, stack, [recipe for recipe, _ in recipes])
     targets = [target for item in recipes for target in _targets(settings, plan, *item)]
     # Quick wheels first, so that their failures show before hours of compiling.
-    order = list(stack.packages)
+    order = list(stack.all_packages)
     targets.sort(key=lambda t: (t.origin == "compiled", order.index(t.recipe.name)))
     return replace(plan, targets=tuple(targets))
 
@@ -186,11 +187,11 @@ def _with_needs(project: Project, stack: Stack, asked: Iterable[str]) -> list[tu
     for name, reason in queue:
         if name in found:
             continue
-        if name not in stack.packages:
+        if name not in stack.all_packages:
             raise InputError(
                 f"{name} is {reason}, but {stack.name}.toml lacks it", "Add it under [packages]."
             )
-        recipe = project.recipe(name, stack.packages[name])
+        recipe = project.recipe(name, stack.all_packages[name])
         found[name] = recipe, reason
         queue += [(need, f"needed by {name}") for need in recipe.needs]
     return list(found.values())

@@ -42,7 +42,12 @@ def _stack_problems(project: Project, stack: Stack) -> Iterator[str]:
 
 
 def _recipe_problems(project: Project, stack: Stack, recipe: Recipe) -> Iterator[str]:
-    pinned = {name: (version, f"packages.{name}") for name, version in stack.packages.items()}
+    tables = {"optional_packages": stack.optional_packages, "packages": stack.packages}
+    pinned = {
+        name: (version, f"{table}.{name}")
+        for table, versions in tables.items()
+        for name, version in versions.items()
+    }
     pinned |= dict.fromkeys(stack.torch.packages[:1], (stack.torch.version, "torch.version"))
     for key, name, specifier in _wanted_by(recipe):
         if name in pinned and not specifier.contains(pinned[name][0], prereleases=True):

@@ -30,19 +30,27 @@ def choose_pythons(stack: Stack, values: Iterable[str]) -> tuple[str, ...]:
 
 
 def choose_packages(stack: Stack, values: Iterable[str]) -> list[str]:
-    """The default is every package of the stack."""
-    names = list(dict.fromkeys(word.replace("_", "-") for word in split_words(values)))
-    for name in names:
-        if name not in stack.packages:
-            raise InputError(
-                f"the CUDA {stack.cuda} stack has no package {name}",
-                f"It has: {', '.join(stack.packages)}.",
-            )
-    return names or list(stack.packages)
+    """Accepts names, `default` for every package but the optional ones, and `all`."""
+    groups = {"default": list(stack.packages), "all": list(stack.all_packages)}
+    groups |= {name: [name] for name in stack.all_packages}
+    names: list[str] = []
+    for word in split_words(values) or ["default"]:
+        names += groups[word] if word in groups else [choose_package(stack, word)]
+    return list(dict.fromkeys(names))
+
+
+def choose_package(stack: Stack, value: str) -> str:
+    """The name of one package, optional or not."""
+    name = value.strip().lower().replace("_", "-")
+    if name not in stack.all_packages:
+        optional = ", ".join(stack.only_when_named)
+        raise InputError(
+            f"the CUDA {stack.cuda} stack has no package {name}",
+            f"It has: {', '.join(stack.packages)}." + f" Optional: {optional}." * bool(optional),
+        )
+    return name
 
 
 def choose_from_source(stack: Stack, values: Iterable[str]) -> set[str]:
     """Names, and `all` for every package that has a source. The default is none."""
-    return {
-        word if word == "all" else choose_packages(stack, [word])[0] for word in split_words(values)
-    }
+    return {word if word == "all" else choose_package(stack, word) for word in split_words(values)}

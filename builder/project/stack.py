@@ -109,6 +109,7 @@ class Stack(Model):
     msvc_component: str | None = optional(None)  # adds such a toolset to Visual Studio 2022
     resolve_as_of: datetime.date
     packages: dict[Name, PlainVersion]
+    optional_packages: dict[Name, PlainVersion] = optional({})  # built only when they are named
     architectures: Architectures
     torch: Torch
     runtime: Runtime
@@ -126,6 +127,16 @@ class Stack(Model):
     @property
     def name(self) -> str:
         return "cu" + self.cuda.replace(".", "")
+
+    @property
+    def all_packages(self) -> dict[str, str]:
+        """The version of every package, in build order, with the optional ones last."""
+        return self.packages | self.only_when_named
+
+    @property
+    def only_when_named(self) -> dict[str, str]:
+        """The optional packages, less those that an overlay has added to `packages`."""
+        return {n: v for n, v in self.optional_packages.items() if n not in self.packages}
 
     @property
     def torch_cuda_dlls(self) -> set[str]:

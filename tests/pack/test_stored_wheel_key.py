@@ -87,6 +87,7 @@ STACK_DOES_NOT = {
     "msvc_component": "Microsoft.VisualStudio.Component.VC.14.44",
     "resolve_as_of": "2020-01-01",
     "packages": {"other": "1.0"},
+    "optional_packages": {"other": "1.0"},
     "architectures": {"compiled": ["8.0"]},
     "runtime": {"min_driver": "999"},
     "needs": {"run": {"disk_gb": 99}},

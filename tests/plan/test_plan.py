@@ -70,7 +70,7 @@ def test_from_source_needs_a_source_unless_it_is_all(winbuild, project):
 
 @pytest.mark.parametrize("cuda", ["12.1", "13.0"])
 def test_every_builtin_patch_explains_itself_and_every_check_exists(cuda):
-    plan = make_plan(Settings(cuda=cuda, python=("all",)))
+    plan = make_plan(Settings(cuda=cuda, python=("all",)), ["all"])
     patches = [*plan.environment_patches, *(p for t in plan.targets for p in t.patches)]
     patches = [patch for patch in patches if not isinstance(patch, PlainFile)]
     assert patches

@@ -210,12 +210,17 @@ class ProjectFolder:
             shutil.copytree(CHECKOUT / folder, root / folder)
         self.stack = tomllib.loads((CHECKOUT / self._file).read_text("utf-8"))
         self.stack["packages"] = {}
+        self.stack.pop("optional_packages", None)
         if stack == "cu130":  # each further architecture would compile every kernel again
             self.stack["architectures"]["default"] = ["8.6+PTX"]
         self.save_stack()
 
     def save_stack(self):
         write(self.root / self._file, tomli_w.dumps(self.stack))
+
+    def make_optional(self, name):
+        self.stack.setdefault("optional_packages", {})[name] = self.stack["packages"].pop(name)
+        self.save_stack()
 
     def add(self, name, version="1.0", **keys):
         self.stack["packages"][name] = version
