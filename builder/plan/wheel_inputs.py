@@ -18,7 +18,8 @@ _RECIPE_KEYS_IGNORED: dict[str, Any] = {
 }
 _STACK_KEYS_IGNORED: dict[str, Any] = {
     # These offer choices, and what was chosen counts:
-    **dict.fromkeys(("pythons", "packages", "architectures", "msvc", "msvc_component"), True),
+    **dict.fromkeys(("pythons", "architectures", "msvc", "msvc_component"), True),
+    **dict.fromkeys(("packages", "optional_packages"), True),
     # For locking and for other commands:
     **dict.fromkeys(("resolve_as_of", "runtime", "needs", "bundle"), True),
     **dict.fromkeys(("linux_toolkit", "linux_toolkit_conda"), True),
