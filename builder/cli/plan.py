@@ -82,11 +82,14 @@ def _plan_text(settings: Settings, planned: Plan) -> str:
         lines += [f"From the overlay {overlay}:", *_overlay_lines(overlay, planned)]
     for target in planned.targets:
         lines += ["", *_target_lines(settings, planned, target)]
-    if left_out := [item for item in stack.only_when_named.items() if not _has(planned, item[0])]:
+    for recipe in planned.left_out:
+        oldest = recipe.build.min_architecture
+        lines += ["", f"{recipe.name} is left out: it needs GPU architecture {oldest} or newer."]
+    if optional := [item for item in stack.only_when_named.items() if not _has(planned, item[0])]:
         lines += ["", "Optional, and built only when named:"]
         lines += [
             f"  {name} {version}: winbuild build {name} --cuda {stack.cuda}"
-            for name, version in left_out
+            for name, version in optional
         ]
     to_compile = [t for t in planned.compiled_targets if not is_stored(settings.home, t)]
     times = {target.label: _seconds(settings, planned, target) for target in to_compile}
@@ -117,6 +120,8 @@ def _target_lines(settings: Settings, planned: Plan, target: Target) -> Iterator
     yield f"{recipe.name} {target.version} ({target.reason}; {state})"
     yield f"  {target.provenance}"
     yield f"  for Python {', '.join(target.pythons)}"
+    if (own := planned.architectures_of(target)) and own != planned.architectures:
+        yield f"  only for the GPUs {', '.join(own)}"
     yield from (f"  with {part.into} from {part}" for part in recipe.build.inputs)
     yield from (f"  with {glob} from {recipe.wheel}" for glob in recipe.build.from_wheel)
     yield from (f"  without {omission.name}" for omission in recipe.omitted)

@@ -18,6 +18,7 @@ from builder.fetch.tree import sync_tree
 from builder.files import fingerprint, once, remove
 from builder.formats.kernel_record import KernelRecord
 from builder.plan import Target
+from builder.plan.architectures import supported_by
 from builder.project.recipe import Build
 from builder.toolchain.compilers import Compilers
 from builder.toolchain.flags import (
@@ -85,8 +86,12 @@ def prepare_tree(work: Workspace, target: Target, log: Log) -> tuple[Path, Venv]
     return source, venv
 
 
+def _architectures(work: Workspace, target: Target) -> tuple[str, ...]:
+    return supported_by(target.recipe, work.plan.architectures)
+
+
 def _placeholders(work: Workspace, target: Target, source: Path, jobs: int) -> dict[str, str]:
-    numbers = (re.sub(r"[^0-9]", "", architecture) for architecture in work.plan.architectures)
+    numbers = (re.sub(r"[^0-9]", "", architecture) for architecture in _architectures(work, target))
     return {
         "version": target.version,
         "source": work.host.path(source),
@@ -113,7 +118,7 @@ def build_variables(work: Workspace, target: Target, source: Path, jobs: int) ->
     values, build = _placeholders(work, target, source, jobs), target.recipe.build
     from_recipe = {name: text.format_map(values) for name, text in build.env.items()}
     return {
-        "TORCH_CUDA_ARCH_LIST": ";".join(work.plan.architectures),
+        "TORCH_CUDA_ARCH_LIST": ";".join(_architectures(work, target)),
         "MAX_JOBS": str(jobs),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
         "CMAKE_BUILD_TYPE": "Release",

@@ -62,7 +62,7 @@ def expectations_of(project: Project, stack: Stack) -> Expectations:
         packages=tuple(
             ExpectedPackage(
                 name=recipe.name,
-                published_as=recipe.pin.name or recipe.name,
+                published_as=(recipe.wheel and recipe.wheel.name) or recipe.name,
                 version=recipe.version,
                 binaries=recipe.build.binaries,
             )

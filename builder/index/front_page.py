@@ -91,18 +91,21 @@ def install_command(
 def _cards(manifest: Manifest, stack: Stack) -> dict[str, str]:
     """The cards that every wheel with GPU code of our own can run on, by their architecture.
 
-    An optional package for fewer cards does not shorten the list.
+    An optional package for fewer cards does not shorten the list, and neither does a package that
+    older cards do without.
     """
     with_gpu_code = [wheel for wheel in manifest.wheels if wheel.build.architectures]
     usual = [wheel for wheel in with_gpu_code if wheel.name not in stack.only_when_named]
-    builds = [wheel.build.architectures for wheel in usual or with_gpu_code]
-    served = [cards_served(stack, architectures) for architectures in builds]
-    return {
-        # The longest description is the one with a caveat.
-        architecture: max((cards[architecture] for cards in served), key=len)
-        for architecture in stack.architectures.supported
-        if served and all(architecture in cards for cards in served)
-    }
+    cards = {}
+    for architecture in stack.architectures.supported:
+        served = [
+            cards_served(stack, wheel.build.architectures).get(architecture, "")
+            for wheel in usual or with_gpu_code
+            if float(architecture) >= float(wheel.build.min_architecture or 0)
+        ]
+        if served and all(served):
+            cards[architecture] = max(served, key=len)  # the longest one has a caveat
+    return cards
 
 
 def front_page(

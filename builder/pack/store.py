@@ -180,6 +180,7 @@ class Store:
             patches=tuple(Input(name=p.name, sha256=p.sha256) for p in target.patches),
             toolchain=toolchain,
             architectures=plan.architectures_of(target),
+            min_architecture=recipe.build.min_architecture,
             binaries=recipe.build.binaries,
             omitted=recipe.omitted,
         )

@@ -10,7 +10,7 @@ from builder.errors import InputError
 from builder.files import fingerprint
 from builder.formats.manifest import Origin
 from builder.formats.patches import Patch, PlainFile, for_wheel
-from builder.plan.architectures import choose_architectures
+from builder.plan.architectures import choose_architectures, supported_by
 from builder.plan.consistency import require_consistent
 from builder.plan.selection import (
     choose_from_source,
@@ -28,6 +28,7 @@ from builder.settings import Settings
 
 # Raise this when winbuild itself would make a different wheel from the same inputs.
 BUILD_LOGIC = 3
+_ASKED_FOR = "asked for"
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Plan:
     environment_patches: tuple[Patch, ...]
     targets: tuple[Target, ...]
     torch: str  # the version that the locks name
+    left_out: tuple[Recipe, ...] = ()  # packages that support none of the architectures
 
     @property
     def compiled_targets(self) -> tuple[Target, ...]:
@@ -85,7 +87,7 @@ class Plan:
 
     def architectures_of(self, target: Target) -> tuple[str, ...]:
         compiles_cuda = target.origin == "compiled" and target.recipe.build.cuda
-        return self.architectures if compiles_cuda else ()
+        return supported_by(target.recipe, self.architectures) if compiles_cuda else ()
 
     def target_of(self, package: str) -> Target:
         """The first wheel of `package`, which may be spelled as a user would type it."""
@@ -153,11 +155,29 @@ def make_plan(settings: Settings, packages: Iterable[str] = ()) -> Plan:
     )
     recipes = _with_needs(project, stack, packages)
     require_consistent(project, stack, [recipe for recipe, _ in recipes])
+    left_out = _for_newer_gpus(plan, recipes)
+    recipes = [(r.without(left_out), reason) for r, reason in recipes if r.name not in left_out]
     targets = [target for item in recipes for target in _targets(settings, plan, *item)]
     # Quick wheels first, so that their failures show before hours of compiling.
     order = list(stack.all_packages)
     targets.sort(key=lambda t: (t.origin == "compiled", order.index(t.recipe.name)))
-    return replace(plan, targets=tuple(targets))
+    return replace(plan, targets=tuple(targets), left_out=tuple(left_out.values()))
+
+
+def _for_newer_gpus(plan: Plan, recipes: Iterable[tuple[Recipe, str]]) -> dict[str, Recipe]:
+    """The packages that support none of the plan's architectures. None may have been asked for."""
+    found = {}
+    for recipe, reason in recipes:
+        if supported_by(recipe, plan.architectures):
+            continue
+        if reason == _ASKED_FOR:
+            raise InputError(
+                f"{recipe.name} needs GPU architecture {recipe.build.min_architecture} or newer, "
+                f"and this build is for {', '.join(plan.architectures)}",
+                "Add a newer one to --arch, or do not name this package.",
+            )
+        found[recipe.name] = recipe
+    return found
 
 
 def _targets(settings: Settings, plan: Plan, written: Recipe, reason: str) -> Iterator[Target]:
@@ -181,7 +201,7 @@ def _targets(settings: Settings, plan: Plan, written: Recipe, reason: str) -> It
 
 def _with_needs(project: Project, stack: Stack, asked: Iterable[str]) -> list[tuple[Recipe, str]]:
     asked = list(asked)
-    reason = "asked for" if asked else "part of the stack"
+    reason = _ASKED_FOR if asked else "part of the stack"
     queue = [(name, reason) for name in choose_packages(stack, asked)]
     found: dict[str, tuple[Recipe, str]] = {}
     for name, reason in queue:

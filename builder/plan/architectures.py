@@ -7,6 +7,7 @@ from builder.errors import InputError
 from builder.formats.fatbin import capability_of, runs_on
 from builder.host.gpus import local_gpus
 from builder.plan.selection import split_words
+from builder.project.recipe import Recipe
 from builder.project.stack import Stack
 
 NATIVE = "native"
@@ -77,6 +78,11 @@ def _native(stack: Stack) -> list[str]:
     found = list(local_gpus().values())
     oldest = min(map(float, stack.architectures.supported))
     return [arch for arch in found if float(arch) >= oldest] or found
+
+
+def supported_by(recipe: Recipe, architectures: Iterable[str]) -> tuple[str, ...]:
+    oldest = capability_of(recipe.build.min_architecture or "0.0")
+    return tuple(arch for arch in architectures if capability_of(arch) >= oldest)
 
 
 def require_compiled(stack: Stack, architectures: Iterable[str]) -> None:

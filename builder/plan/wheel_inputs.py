@@ -6,6 +6,8 @@ never gives an outdated wheel. tests/pack/test_stored_wheel_key.py goes through 
 
 from typing import TYPE_CHECKING, Any
 
+from builder.plan.architectures import supported_by
+
 if TYPE_CHECKING:
     from builder.plan import Plan, Target
 
@@ -41,7 +43,7 @@ def wheel_inputs(plan: "Plan", target: "Target") -> list[object]:
         inputs += [
             plan.stack.model_dump(mode="json", exclude=_STACK_KEYS_IGNORED),
             [patch.sha256 for patch in plan.environment_patches],
-            plan.architectures,
+            supported_by(recipe, plan.architectures),
             python,
             plan.project.interpreter(python).files,
         ]

@@ -1,8 +1,11 @@
 """The recipe format: how one version of one package becomes a wheel. See docs/recipes.md."""
 
 import string
+from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from builder.formats.documents import Model, optional
@@ -28,6 +31,7 @@ def _template(value: str) -> str:
     return value
 
 
+Architecture = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,2}\.[0-9]$")]
 VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Template = Annotated[str, AfterValidator(_template)]
 
@@ -49,6 +53,7 @@ class Build(Model):
     memory_per_job_gb: float = Field(default=2, gt=0)
     memory_per_job_gb_for: dict[str, Annotated[float, Field(gt=0)]] = optional({})  # architectures
     cuda: bool = optional(True)  # whether nvcc compiles any of it
+    min_architecture: Architecture | None = optional(None)  # the oldest GPU that it serves
     permissive: str = optional("")  # why MSVC's conforming mode (/permissive-) cannot compile it
     calls_git: bool = optional(False)  # it gets a git.exe that answers "not a git repository"
     makes_symlinks: bool = optional(False)  # its os.symlink copies instead
@@ -209,6 +214,15 @@ class Recipe(Model):
         """All that the wheel is made from, the main pin first."""
         borrowed = (self.wheel,) if self.source and self.wheel else ()
         return (self.pin, *self.build.inputs, *borrowed)
+
+    def without(self, packages: Collection[str]) -> "Recipe":
+        """The recipe for a build that leaves out some of the stack's `packages`."""
+        update: dict[str, object] = {"needs": tuple(n for n in self.needs if n not in packages)}
+        if self.dependencies:
+            names = {r: canonicalize_name(Requirement(r).name) for r in self.dependencies.add}
+            kept = tuple(line for line, name in names.items() if name not in packages)
+            update["dependencies"] = self.dependencies.model_copy(update={"add": kept})
+        return self.model_copy(update=update)
 
     def variant(self, cuda: str, from_source: bool) -> "Recipe":
         """The recipe for one stack and one origin."""

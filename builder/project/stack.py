@@ -17,9 +17,8 @@ from builder.formats.fields import (
     Specifier,
 )
 from builder.project.pins import CompiledIn, Part, Pin
-from builder.project.recipe import BundleRules
+from builder.project.recipe import Architecture, BundleRules
 
-Architecture = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,2}\.[0-9]$")]
 Symbol = Annotated[str, StringConstraints(pattern=r"^[\w?@$]+$")]
 
 

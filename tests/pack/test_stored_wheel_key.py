@@ -47,6 +47,7 @@ RECIPE_CHANGES_THE_WHEEL = {
     "build.env": {"A": "1"},
     "build.binaries": ["app/_C.pyd"],
     "build.cuda": False,
+    "build.min_architecture": "8.0",
     "build.permissive": "why",
     "build.calls_git": True,
     "build.makes_symlinks": True,
