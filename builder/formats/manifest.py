@@ -58,6 +58,7 @@ class BuildRecord(Model):
     patches: tuple[Input, ...]
     toolchain: dict[str, str]
     architectures: tuple[str, ...]
+    min_architecture: str | None = optional(None)  # older GPUs do without this package
     binaries: tuple[str, ...]
     omitted: tuple[Omission, ...]
 
