@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from builder.compile.build import jobs_for
@@ -20,6 +21,7 @@ from builder.errors import InputError, WinbuildError
 from builder.fetch.tree import sync_tree
 from builder.files import fingerprint, once, remove, replacing
 from builder.formats.kernel_record import Unit
+from builder.formats.patches import Patch
 from builder.host import run_native
 from builder.host.payloads.schedule_ninja import guess_seconds
 from builder.plan import Target
@@ -59,6 +61,26 @@ class Reference:
     def _root(self) -> Path:
         return self.work.trees / "parity" / self.target.label
 
+    @property
+    def _patches(self) -> list[Patch]:
+        """The part of the series that the recipe's parity.patches applies to the reference too."""
+        recipe, series = self.target.recipe, self.target.patches
+        globs = recipe.parity.patches
+        for glob in globs:
+            if not any(fnmatchcase(patch.name, glob) for patch in series):
+                raise InputError(
+                    f"{recipe.name}: {glob} in parity.patches matches nothing in the series",
+                    "Name a patch by its file name, and a plain file as files/PATH.",
+                )
+        return [patch for patch in series if any(fnmatchcase(patch.name, g) for g in globs)]
+
+    @property
+    def _variables(self) -> dict[str, str]:
+        """For the generators. A value with a placeholder describes the Windows build."""
+        return {
+            name: text for name, text in self.target.recipe.build.env.items() if "{" not in text
+        }
+
     def compile(self, units: Sequence[Unit]) -> dict[str, Path]:
         """Returns the fatbin file of each source. Those from earlier runs are reused."""
         work, recipe, stack = self.work, self.target.recipe, self.work.plan.stack
@@ -68,6 +90,8 @@ class Reference:
             )
         inputs = fingerprint(
             _host_compiler(),
+            [(patch.name, patch.sha256) for patch in self._patches],
+            self._variables,
             stack.model_dump(include={"linux_toolkit", "linux_toolkit_conda", "environment"}),
             [patch.sha256 for patch in work.plan.environment_patches],
             [pin.model_dump() for pin in (recipe.pin, *recipe.build.inputs)],
@@ -92,7 +116,7 @@ class Reference:
         with work.report.step(f"{target.label}: unpack the unpatched source"):
             sync_tree(packages, wheels, work.plan.environment_patches)
             remove(source)
-            sync_tree(source, work.sources.target_layers(target))
+            sync_tree(source, work.sources.target_layers(target), self._patches)
         parity = target.recipe.parity
         path = os.pathsep.join(map(str, [*(source / p for p in parity.python_path), packages]))
         plain = ",".join(arch.removesuffix("+PTX") for arch in self.architectures)
@@ -100,7 +124,7 @@ class Reference:
             result = run_native(
                 [sys.executable, "-S", *(w.replace("{architectures}", plain) for w in script)],
                 cwd=source,
-                env=_environment(PYTHONPATH=path),
+                env=_environment(**self._variables | {"PYTHONPATH": path}),
                 timeout=600,
                 on_line=log.write,
             )

@@ -90,6 +90,9 @@ class Parity(Model):
     # Python scripts of the source that write more sources, each with its arguments.
     generate: tuple[Annotated[tuple[str, ...], Field(min_length=1)], ...] = ()
     python_path: tuple[InnerPath, ...] = ()
+    # Globs of the patches and plain files (files/PATH) that the reference gets too. They are for
+    # changes that alter the kernels on every system, and for generators that the series adds.
+    patches: tuple[str, ...] = optional(())
     expected: tuple[Difference, ...] = ()
 
 
