@@ -1,0 +1,1 @@
+"""Builds a FlashInfer wheel whose kernels are compiled ahead of time. It is not installed."""
