@@ -132,6 +132,9 @@ def _check_architectures(code: _GpuCode, claimed: Sequence[str]) -> Iterator[Fin
     used = {t for t in present for a in claimed if runs_on(t, capability_of(a))}
     # A source that is compiled for 8.0+PTX serves newer GPUs, and brings its sm_80 code along.
     used |= {target.replace("compute_", "sm_") for target in used}
+    # "+PTX" serves every newer GPU, and a source may need newer PTX for some of them.
+    if any(architecture.endswith("+PTX") for architecture in claimed):
+        used |= {target for target in present if re.fullmatch(r"compute_[0-9]+", target)}
     if claimed and (unused := present - used):
         yield Finding(
             "architectures",

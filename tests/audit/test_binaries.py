@@ -3,9 +3,11 @@
 import json
 import struct
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
+from builder.audit import gpu_code
 from builder.audit.run import audit
 from builder.files import remove
 from builder.formats.manifest import Link, Lock, Manifest
@@ -147,6 +149,13 @@ def test_architectures_must_be_the_claimed_ones(bench, kernels, valid):
     assert "claimed for 9.0+PTX" in problem("8.6", "9.0+PTX")
     assert "also holds sm_90" in problem("8.6")
     assert "no GPU code" in bench.blocking({"demo/_C.pyd": valid}, version="1+cu130")["empty"]
+
+
+def test_newer_ptx_is_in_use_only_if_ptx_was_asked_for():
+    binary = SimpleNamespace(name="_C.pyd", essential=True)
+    code = gpu_code._GpuCode(binary, {"sm_89", "compute_89", "compute_90"}, {"13.0"})
+    assert list(gpu_code._check_architectures(code, ["8.9+PTX"])) == []
+    assert len(list(gpu_code._check_architectures(code, ["8.9"]))) == 1
 
 
 @pytest.mark.parametrize("name", ["bitsandbytes", "triton-windows", "numpy"])

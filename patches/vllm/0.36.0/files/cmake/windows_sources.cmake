@@ -62,6 +62,27 @@ function(_add_requested_ptx SOURCE)
   endforeach()
 endfunction()
 
+# The Hadamard transform's PTX for 8.0 has an instruction that is illegal from
+# 9.0 on. Upstream's wheels give those GPUs the PTX for 9.0, so add that as well.
+function(_add_hadamard_ptx SOURCE)
+  _architectures_of(ptx "${SOURCE}" compute "")
+  _requested_architectures(requested "[+]PTX")
+  if(SOURCE MATCHES "/hadacore/" AND requested AND NOT 90 IN_LIST ptx)
+    set_gencode_flag_for_srcs(SRCS "${SOURCE}" ARCH compute_90 CODE compute_90)
+  endif()
+endfunction()
+
+# dependent_launch.cpp says why PTX from before 9.0 needs it. It defines a
+# function of cudart.lib, and link.exe has no narrower way to allow that.
+function(_guard_dependent_launches TARGET)
+  _requested_architectures(requested "[+]PTX")
+  _highest_between(old_ptx 0 89 ${requested})
+  if(old_ptx)
+    target_sources(${TARGET} PRIVATE "${PROJECT_SOURCE_DIR}/csrc/core/dependent_launch.cpp")
+    target_link_options(${TARGET} PRIVATE /FORCE:MULTIPLE)
+  endif()
+endfunction()
+
 # NAME.part1.cu, NAME.part2.cu and so on compile some of the kernels of NAME.cu,
 # with the same flags.
 function(_add_parts TARGET SOURCE)
@@ -94,6 +115,8 @@ function(adjust_cuda_sources TARGET)
     endif()
     _add_machine_code("${source}")
     _add_requested_ptx("${source}")
+    _add_hadamard_ptx("${source}")
     _add_parts(${TARGET} "${source}")
   endforeach()
+  _guard_dependent_launches(${TARGET})
 endfunction()
