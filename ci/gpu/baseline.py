@@ -4,6 +4,7 @@ The source is the patched tree of the Windows build, and nvcc gets the same opti
 is compiled for the virtual architecture that the GPU would take from the Windows binary.
 """
 
+import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,15 +18,14 @@ _SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc", ".inl"}
 _WINDOWS_ONLY = re.compile(r"-D(WIN32|_WINDOWS)|--use-local-env|--ptxas-options=-v")
 _WINDOWS_HEADER = "msvc_compat.h"
 _VIRTUAL_ARCHITECTURE = re.compile(r"arch=compute_(\d+)(\w?),code=")
-# The runner writes machine.ninja, which sets $machine_options.
+# The patches split some sources into NAME.partN.cu, for Windows alone. The baseline does so too.
+_PARTS_ON_WINDOWS = re.compile(rb'#ifdef _WIN32(?=\s+#include "[^"]*\.parts\.cuh")')
+# runner/baseline.py writes machine.ninja, which sets $machine_options, and links the objects.
 _RULES = """\
 include machine.ninja
 rule compile
   command = nvcc $options $machine_options -Xcompiler=-fPIC,-O2 -w -c $in -o $out
   description = $in
-rule link
-  command = nvcc -shared $in -o $out $machine_options -ltorch_cpu -ltorch_cuda -lcublas -lcuda
-  description = $out
 """
 
 
@@ -53,15 +53,15 @@ def _options(unit: Object, capability: int) -> Iterator[str]:
 def write_baseline(
     root: Path, extensions: Mapping[str, Sequence[Object]], capability: int, folder: Path
 ) -> None:
-    """`root` is the package's folder in the home folder. Each extension becomes <module>.so."""
+    """`root` is the package's folder in the home folder. The keys of `extensions` are modules."""
     tree, headers = root / "src", Venv(root / "env").site_packages / "torch/include"
     for source, target in ((tree, folder / "source"), (headers, folder / "packages/torch/include")):
         for path in source.rglob("*"):
             name = path.relative_to(source)
             if path.suffix in _SUFFIXES and name.parts[0] != "build" and path.is_file():
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
-                (target / name).write_bytes(path.read_bytes())
-    lines = [_RULES]
+                (target / name).write_bytes(_PARTS_ON_WINDOWS.sub(b"#if 1", path.read_bytes()))
+    lines, linked = [_RULES], {}
     for module, units in extensions.items():
         # ninja starts steps in the order of the file, and large objects take longest.
         units = sorted(units, key=_size, reverse=True)
@@ -70,8 +70,9 @@ def write_baseline(
             words = (w for w in _options(unit, capability) if not _WINDOWS_ONLY.fullmatch(w))
             options = shlex.join(re.sub(r"^\{(\w+)\}", r"\1", word) for word in words)
             lines += [f"build {output}: compile source/{unit.source}", f"  options = {options}"]
-        lines.append(f"build {module}.so: link {' '.join(objects)}")
+        linked[module] = objects
     write_file(folder / "build.ninja", "\n".join(lines) + "\n")
+    write_file(folder / "extensions.json", json.dumps(linked))
 
 
 def _size(unit: Object) -> int:

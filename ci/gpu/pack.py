@@ -38,7 +38,9 @@ from ci.gpu.baseline import write_baseline
 from ci.gpu.link import Linker
 from ci.gpu.objects import objects_of
 from ci.gpu.parts import write_parts
+from ci.gpu.upstream import add_upstream
 
+_ARCHITECTURES = ("7.5", "8.0", "8.6", "8.9", "9.0", "10.0", "12.0")
 Check = dict[str, Any]  # see runner/checks.py
 
 
@@ -88,8 +90,8 @@ class Kit:
         tests = self.staging / recipe.name / "tests" / recipe.name
         lay_out_tests(work.sources, work.plan.project, recipe, tests, target.python)
         checks = checks_of(recipe)
-        if any(check["model"] for check in checks):
-            model = self.staging / f"{recipe.name}-model/models" / recipe.name
+        model = self.staging / "model/model"  # every check gets the first that a recipe pins
+        if recipe.verify.model and any(check["model"] for check in checks) and not model.exists():
             lay_out_model(work.sources, recipe, model, target.python)
         if baseline:
             folder = self.staging / f"{recipe.name}-baseline/baseline" / recipe.name
@@ -105,7 +107,7 @@ class Kit:
         headers = Venv(work.trees / target.label / "env").site_packages / "torch/include"
         bridge = self.staging / "bridge"
         Linker(self.compilers, scratch, self.log).link(self.extensions, bridge / "bridge", headers)
-        for script in {check["script"] for check in self.checks}:
+        for script in {check["script"] for check in self.checks} - {tma.SCRIPT}:
             folder = work.plan.project.script(script).parent  # scripts import their neighbours
             for path in folder.glob("*.py"):
                 write_file(bridge / Path(script).parent / path.name, path.read_bytes())
@@ -131,29 +133,34 @@ def _requirements(wheels: Sequence[Wheel]) -> str:
     return "".join(sorted(f"{r}\n" for r in wanted if "extra" not in str(r.marker)))
 
 
-def _built_wheels(work: Workspace, names: Sequence[str]) -> list[tuple[Target, Wheel]]:
-    manifest = read_manifest(work.dist)
+def _built_wheels(
+    work: Workspace, names: Sequence[str], more_indexes: Sequence[Path]
+) -> list[tuple[Target, Wheel, Path]]:
+    """Each package's wheel and its file. A later index overrides an earlier one."""
     built = {
-        (w.name, w.version.partition("+")[0]): w for w in (manifest.wheels if manifest else ())
+        (wheel.name, wheel.version.partition("+")[0]): (wheel, folder / "files" / wheel.filename)
+        for folder in (work.dist, *(out / work.dist.name for out in more_indexes))
+        if (manifest := read_manifest(folder))
+        for wheel in manifest.wheels
     }
     testable = {t.recipe.name: t for t in work.plan.targets if t.recipe.verify.upstream_tests}
     found = []
     for name in names or testable:
         if name not in testable:
             raise InputError(f"the recipe of {name} has no [verify.upstream_tests]")
-        if (wheel := built.get((name, testable[name].recipe.version))) is None:
+        if (entry := built.get((name, testable[name].recipe.version))) is None:
             raise InputError(
                 f"{work.dist}: no wheel of {name} {testable[name].recipe.version}",
                 f"Run winbuild build {name}, or pass --out.",
             )
-        found.append((testable[name], wheel))
+        found.append((testable[name], *entry))
     if not found:
         raise InputError(f"no recipe of CUDA {work.plan.stack.cuda} has [verify.upstream_tests]")
     return found
 
 
 def pack(work: Workspace, args: argparse.Namespace) -> None:
-    built, out = _built_wheels(work, args.packages), args.kit.absolute()
+    built, out = _built_wheels(work, args.packages, args.out[1:]), args.kit.absolute()
     if out.is_dir() and any(out.iterdir()) and not (out / "runner/__main__.py").is_file():
         raise InputError(f"{out}: not empty, and not a kit", "Name a new folder with --kit.")
     remove(out / "runner")
@@ -162,14 +169,19 @@ def pack(work: Workspace, args: argparse.Namespace) -> None:
     compilers = set_up_compilers(work, locate_msvc(work))
     with tempfile.TemporaryDirectory(dir=out) as name, work.log("gpu-kit") as log:
         kit, scratch = Kit(compilers, Path(name, "staging"), log), Path(name, "scratch")
-        for target, wheel in built:
+        for target, wheel, path in built:
             with work.report.step(f"{wheel.name}: gather the wheel, its objects and its tests"):
-                kit.add_package(target, work.dist / "files" / wheel.filename, args.baseline)
+                kit.add_package(target, path, args.baseline)
+            if args.upstream and (pin := target.recipe.audit.upstream):
+                with work.report.step(f"{wheel.name}: add upstream's Linux wheel"):
+                    folder = kit.staging / "upstream/upstream"
+                    linux_wheel = work.sources.file(pin, target.python)
+                    add_upstream(linux_wheel, capability_of(args.upstream), folder)
         if args.tma:
             with work.report.step("compile the TMA kernels for 9.0"):
-                objects = tma.compile_objects(compilers, scratch, log)
-                kit.extensions[kit.binaries / "tma/_C.pyd"] = objects
-                kit.checks.append(tma.add_check(kit.staging / "bridge"))
+                for module, objects in tma.compile_objects(compilers, log).items():
+                    kit.extensions[kit.binaries / f"tma/{module}.pyd"] = objects
+                kit.checks += tma.add_checks(kit.staging)
         with work.report.step("link against the bridge"):
             kit.link(built[0][0], scratch)
         if args.site_packages:
@@ -177,7 +189,7 @@ def pack(work: Workspace, args: argparse.Namespace) -> None:
         with work.report.step("compress"):
             folders = sorted(kit.staging.iterdir())
             archives = {folder.name: write_parts(folder, out, folder.name) for folder in folders}
-    wheels = [wheel for _, wheel in built]
+    wheels = [wheel for _, wheel, _ in built]
     contents = {
         "wheels": {wheel.filename: wheel.sha256 for wheel in wheels},
         "archives": archives,
@@ -197,14 +209,26 @@ def main() -> None:
     )
     parser.add_argument("--kit", type=Path, required=True, help="the folder to write")
     parser.add_argument("--cuda", default="13.0", help="as for winbuild build")
-    parser.add_argument("--out", type=Path, help="as for winbuild build")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        action="append",
+        default=[],
+        help="as for winbuild build; repeat it if the wheels are in several indexes",
+    )
     parser.add_argument(
         "--baseline",
         metavar="ARCH",
-        choices=("7.5", "8.0", "8.6", "8.9", "9.0", "10.0", "12.0"),
+        choices=_ARCHITECTURES,
         help="add the source, to compile Linux binaries for this GPU there and compare with them",
     )
-    parser.add_argument("--tma", action="store_true", help="add two of vLLM's kernels for 9.0")
+    parser.add_argument(
+        "--upstream",
+        metavar="ARCH",
+        choices=_ARCHITECTURES,
+        help="add upstream's Linux wheels, with the code for this GPU, and compare speed with them",
+    )
+    parser.add_argument("--tma", action="store_true", help="add some of vLLM's kernels for 9.0")
     parser.add_argument(
         "--site-packages",
         type=Path,
@@ -214,7 +238,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.site_packages and not args.site_packages.is_dir():
         raise InputError(f"{args.site_packages}: no such folder", "Correct --site-packages.")
-    settings = load_settings(cuda=args.cuda, out=args.out)
+    settings = load_settings(cuda=args.cuda, out=args.out[0] if args.out else None)
     with open_workspace(settings, make_plan(settings, args.packages), Reporter()) as work:
         pack(work, args)
 

@@ -12,6 +12,7 @@
 
 #include <array>
 #include <cfenv>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -34,12 +35,15 @@ cudaError_t __cudaPopCallConfiguration(dim3*, dim3*, size_t*, void*);
 cudaError_t __cudaGetKernel(cudaKernel_t*, const void*);
 cudaError_t __cudaLaunchKernel(cudaKernel_t, dim3, dim3, void**, size_t, cudaStream_t);
 }
+// CUDA's header declares this one only for per-thread default streams.
+extern "C" decltype(cudaLaunchKernelExC) cudaLaunchKernelExC_ptsz;
 
 namespace {
 using namespace std::string_literals;
 
 Host* host;
 pthread_t wine_thread;
+uint64_t adapter_calls;
 int pretended_major, pretended_minor, pretended_shared_memory;
 
 void* find(const char* name) {
@@ -60,6 +64,7 @@ template <class R, class... A, int Id> struct Adapter<R(A...), Id> {
   static inline const char* name;
   static inline R (*target)(A...);
   static MS R call(A... a) noexcept {
+    adapter_calls++;
     if (!target) target = (R(*)(A...))find(name);
     return target(a...);
   }
@@ -179,6 +184,14 @@ void* replacement(const std::string& name) {
   return nullptr;
 }
 
+template <class Step> double nanoseconds_of(Step step) {
+  constexpr int kRepeats = 20000;
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < kRepeats; i++) step();
+  const std::chrono::duration<double, std::nano> took = std::chrono::steady_clock::now() - start;
+  return took.count() / kRepeats;
+}
+
 void (*program)();
 MS void* linux_malloc(size_t size) { return malloc(size); }
 MS void linux_free(void* block) { free(block); }
@@ -223,4 +236,20 @@ extern "C" const char* bridge_kernel(size_t index, uint64_t* calls) {
   if (index >= kernels.size()) return nullptr;
   *calls = kernels[index].calls;
   return kernels[index].name.c_str();
+}
+
+// The two things that Windows itself would not do: adapt a call, and ask whose memory is freed.
+extern "C" void bridge_own_work(uint64_t counts[2]) {
+  counts[0] = adapter_calls;
+  counts[1] = host->frees;
+}
+
+extern "C" void bridge_own_nanoseconds(double each[2]) {
+  auto adapter = (int(MS*)())Adapter<int(), -1>::bind("", (void*)+[] { return 0; });
+  asm("" : "+r"(adapter));  // or the compiler would see through it
+  each[0] = nanoseconds_of(adapter);
+  void* block = malloc(sizeof(uint64_t));
+  each[1] = nanoseconds_of([=] { host->is_windows_block(block); }) / 2 +
+            nanoseconds_of([] { host->is_windows_block(host); }) / 2;
+  free(block);
 }

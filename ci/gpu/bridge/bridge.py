@@ -20,7 +20,7 @@ import sys
 import tempfile
 import traceback
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -48,6 +48,18 @@ def calls() -> dict[str, int]:
         found[name.decode().rpartition("::")[2]] += count.value
         index += 1
     return found
+
+
+def own_cost(call: Callable[[], object]) -> dict[str, float]:
+    """What the bridge adds to a call: its steps are counted, and each kind is timed alone."""
+    before, after, each = (ctypes.c_uint64 * 2)(), (ctypes.c_uint64 * 2)(), (ctypes.c_double * 2)()
+    library.bridge_own_work(before)
+    call()
+    library.bridge_own_work(after)
+    library.bridge_own_nanoseconds(each)
+    adapted, frees = after[0] - before[0], after[1] - before[1]
+    microseconds = round((adapted * each[0] + frees * each[1]) / 1000, 2)
+    return {"adapted calls": adapted, "frees": frees, "microseconds": microseconds}
 
 
 class PydImporter:

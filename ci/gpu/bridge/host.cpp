@@ -40,7 +40,12 @@ static LONG end_on_crash(EXCEPTION_POINTERS* exception) {
   return TerminateProcess(GetCurrentProcess(), 70);
 }
 
-static Host host{slots, load, call};
+static bool is_windows_block(void* block) {
+  MEMORY_BASIC_INFORMATION page;
+  return VirtualQuery(block, &page, sizeof page) && page.State == MEM_COMMIT;
+}
+
+static Host host{slots, load, call, is_windows_block};
 
 // An optional argument is a heap cell of 8 bytes, which one side allocates and the other frees.
 extern "C" void* shared_malloc(size_t size) {
@@ -48,9 +53,8 @@ extern "C" void* shared_malloc(size_t size) {
 }
 
 extern "C" void shared_free(void* block) {
-  MEMORY_BASIC_INFORMATION page;
-  bool ours = VirtualQuery(block, &page, sizeof page) && page.State == MEM_COMMIT;
-  ours ? free(block) : host.linux_free(block);
+  host.frees++;
+  is_windows_block(block) ? free(block) : host.linux_free(block);
 }
 
 int main(int, char** argv) {

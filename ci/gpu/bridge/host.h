@@ -17,6 +17,8 @@ struct Host {
   void** slots;  // where each of host.exe's exports jumps, in the order of imports.inc
   unsigned(MS* load)(const char16_t* path);                           // 0, or Windows' error code
   const char*(MS* call)(Boxed, uint64_t* stack, uint64_t, uint64_t);  // null, or what was thrown
+  bool(MS* is_windows_block)(void*);                                  // what each free has to ask
+  uint64_t frees;
   void*(MS* linux_malloc)(size_t);                                    // Linux fills in these two
   void(MS* linux_free)(void*);
 };

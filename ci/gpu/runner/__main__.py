@@ -13,10 +13,12 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from .checks import Check, Runner
-from .prepare import KitError, compile_baseline, compile_ptx, install_baseline, unpack
+from .baseline import compile_baseline, install_baseline
+from .checks import Check, Runner, say
+from .prepare import KitError, compile_ptx, unpack
 from .report import describe, problems
 
 _DESCRIBE_GPU = (
@@ -35,6 +37,24 @@ def _gpu() -> str:
     return done.stdout.strip()
 
 
+def _prepare_baseline(
+    unpacked: dict[str, Future[None]], work: Path, report: Path, without: list[str]
+) -> None:
+    def compile_package(package: str) -> None:
+        unpacked[f"{package}-baseline"].result()
+        say(f"compiling the Linux baseline of {package}")
+        compile_baseline(work / "baseline" / package, without, report / f"{package}-baseline.log")
+        say(f"the Linux baseline of {package} is compiled")
+
+    packages = [name.removesuffix("-baseline") for name in unpacked if name.endswith("-baseline")]
+    try:
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(compile_package, packages))
+    finally:
+        wait(unpacked.values())
+        install_baseline(work)
+
+
 def run(args: argparse.Namespace) -> bool:
     kit = args.kit.resolve()
     if not (kit / "kit.json").is_file():
@@ -47,19 +67,23 @@ def run(args: argparse.Namespace) -> bool:
     work, report = (args.work or kit / "work").resolve(), (args.report or kit / "report").resolve()
     for folder in (work, report):
         folder.mkdir(parents=True, exist_ok=True)
-    for name, parts in contents["archives"].items():
-        unpack(kit, work, name, parts)
-    for folder in sorted(work.glob("baseline/*")):
-        print(f"compiling the Linux baseline of {folder.name}", flush=True)
-        compile_baseline(folder, report / f"{folder.name}-baseline.log")
-    install_baseline(work)
     os.environ.setdefault("CUDA_CACHE_PATH", str(work / "cuda-cache"))
     os.environ.setdefault("CUDA_CACHE_MAXSIZE", str(_CUDA_CACHE_BYTES))
-    print("compiling PTX, which takes minutes if the wheel is for an older GPU", flush=True)
-    compile_ptx(list(work.glob("windows/**/*.pyd")))
-
-    runner = Runner(work, report, args.as_gpu)
-    runner.run_all([checks[name] for name in args.only or checks])
+    chosen = [checks[name] for name in args.only or checks]
+    with ThreadPoolExecutor(len(contents["archives"]) + 2) as pool:
+        unpacked = {
+            name: pool.submit(unpack, kit, work, name, parts, args.wait)
+            for name, parts in contents["archives"].items()
+        }
+        baseline = pool.submit(_prepare_baseline, unpacked, work, report, args.baseline_without)
+        unpacked["binaries"].result()
+        say("compiling PTX, which takes minutes if the wheel is for an older GPU")
+        compile_ptx(list(work.glob("windows/**/*.pyd")))
+        say("the PTX is compiled")
+        for archive in unpacked.values():
+            archive.result()
+        runner = Runner(work, report, args.as_gpu, baseline=baseline)
+        runner.run_all(chosen)
     runs = dict(sorted(runner.runs.items()))
     told = f", described to the Windows code as {args.as_gpu}" if args.as_gpu else ""
     lines = [f"# Windows binaries on {gpu}{told}\n", *(f"- {name}" for name in contents["wheels"])]
@@ -68,6 +92,7 @@ def run(args: argparse.Namespace) -> bool:
     everything = {"gpu": gpu, "as_gpu": args.as_gpu, "wheels": contents["wheels"], "runs": runs}
     (report / "report.json").write_text(json.dumps(everything, default=dataclasses.asdict), "utf-8")
     print("\n".join(lines), f"\nThe logs are in {report}.", sep="\n")
+    baseline.result()
     return not any(any(problems(sides)) for sides in runs.values())
 
 
@@ -83,6 +108,20 @@ def main() -> None:
         "--as-gpu",
         choices=("7.5", "8.6", "8.9", "12.0"),
         help="tell the Windows host code that the GPU is this one, so that it takes its branches",
+    )
+    parser.add_argument(
+        "--baseline-without",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="do not compile these sources for Linux: a call into one fails there; repeats",
+    )
+    parser.add_argument(
+        "--wait",
+        type=float,
+        default=0,
+        metavar="MINUTES",
+        help="start while the kit is still being copied, and wait this long for each archive",
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

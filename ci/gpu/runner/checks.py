@@ -11,10 +11,12 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from .baseline import NOT_COMPILED
 
 _ENVIRONMENT = {
     "PYTHONUNBUFFERED": "1",
@@ -23,6 +25,10 @@ _ENVIRONMENT = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # as on Windows
     "VLLM_HOST_IP": "127.0.0.1",
 }
+
+
+def say(progress: str) -> None:
+    print(f"{time.strftime('%H:%M:%S')} {progress}", flush=True)
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,8 @@ class Runner:
     report: Path
     as_gpu: str | None
     python: str = sys.executable
-    # By the check's name, then by "windows" or "linux".
+    baseline: Future[None] | None = None  # ends when the Linux binaries are compiled
+    # By the check's name, then by "windows", "linux" or "upstream".
     runs: dict[str, dict[str, Run]] = field(default_factory=dict)
     _started: list[subprocess.Popen[bytes]] = field(default_factory=list)
     _is_stopping: bool = False
@@ -72,6 +79,7 @@ class Runner:
             fcntl.flock(lock, fcntl.LOCK_SH)
             timed = [pool.submit(self._run, check, side) for check, side in compared]
             list(pool.map(self._run_untimed, [check for check in others if not check.model]))
+            self._wait_for_baseline()
             fcntl.flock(lock, fcntl.LOCK_UN)
             for future in timed:
                 future.result()
@@ -93,7 +101,13 @@ class Runner:
 
     def _sides(self, check: Check) -> list[str]:
         has_baseline = (self.work / "baseline" / check.package).is_dir()
-        return ["windows", "linux"] if has_baseline else ["windows"]
+        has_upstream = check.compare and (self.work / "upstream").is_dir()
+        return ["windows", *["linux"] * has_baseline, *["upstream"] * has_upstream]
+
+    def _wait_for_baseline(self) -> None:
+        """If it did not compile, the Linux side fails, and the runner says why at the end."""
+        if self.baseline:
+            self.baseline.exception()
 
     def _run_untimed(self, check: Check) -> None:
         run = self._run(check, "windows")
@@ -102,9 +116,11 @@ class Runner:
             self._run(check, "linux", f"--failed-in={self.report / check.name}.windows.jsonl")
 
     def _run(self, check: Check, side: str, *arguments: str) -> Run:
+        if side == "linux":
+            self._wait_for_baseline()
         work, name, started = self.work, f"{check.name}.{side}", time.monotonic()
         log, results = self.report / f"{name}.log", self.report / f"{name}.jsonl"
-        folder, model = work / "scratch" / name, work / "models" / check.package
+        folder, model = work / "scratch" / name, work / "model"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         results.unlink(missing_ok=True)
@@ -129,14 +145,15 @@ class Runner:
             command.append(f"--results={results}")
         status = self._call(command, folder, env, log, check.timeout_minutes)
         printed = [line for line in _lines(log) if line.startswith("RESULT ")]
+        cases = map(json.loads, _lines(results))
         run = Run(
             status,
             round(time.monotonic() - started),
             json.loads(printed[-1].removeprefix("RESULT ")) if printed else None,
             dict(sum((Counter(json.loads(line)) for line in _lines(calls_file)), Counter[str]())),
-            {case["test"]: case["outcome"] for case in map(json.loads, _lines(results))},
+            {case["test"]: case["outcome"] for case in cases if NOT_COMPILED not in case["why"]},
         )
-        print(f"{name}: status {status} after {run.seconds} s", flush=True)
+        say(f"{name}: status {status} after {run.seconds} s")
         self.runs.setdefault(check.name, {})[side] = run
         return run
 
@@ -144,6 +161,8 @@ class Runner:
         self, command: list[str], folder: Path, env: dict[str, str], log: Path, minutes: float
     ) -> int:
         with log.open("wb") as output:
+            if self._is_stopping:
+                return -signal.SIGKILL
             process = subprocess.Popen(
                 command,
                 cwd=folder,

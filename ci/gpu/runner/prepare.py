@@ -1,19 +1,15 @@
-"""Unpacks a kit, compiles its Linux baseline, and has the driver compile the binaries' PTX."""
+"""Unpacks a kit, and has the driver compile the binaries' PTX."""
 
 import ctypes
 import hashlib
-import importlib.util
 import json
 import multiprocessing
 import os
 import re
-import shlex
-import shutil
 import struct
-import subprocess
-import sysconfig
 import tarfile
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -24,46 +20,29 @@ class KitError(Exception):
     """The message names the cause and the fix."""
 
 
-def unpack(kit: Path, work: Path, name: str, parts: dict[str, str]) -> None:
+def _read(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
+
+
+def unpack(
+    kit: Path, work: Path, name: str, parts: dict[str, str], wait_minutes: float = 0
+) -> None:
+    """`wait_minutes` is the time for which parts may still arrive."""
+    deadline = time.monotonic() + 60 * wait_minutes
     stamp = work / f".{name}.unpacked"
     if stamp.is_file() and stamp.read_text("utf-8") == json.dumps(parts):
         return
     with tempfile.TemporaryFile(dir=work) as whole:
         for filename, sha256 in parts.items():
-            data = (kit / filename).read_bytes() if (kit / filename).is_file() else b""
-            if hashlib.sha256(data).hexdigest() != sha256:
-                raise KitError(f"{kit / filename} is missing or damaged. Copy it again.")
+            while hashlib.sha256(data := _read(kit / filename)).hexdigest() != sha256:
+                if time.monotonic() >= deadline:
+                    raise KitError(f"{kit / filename} is missing or damaged. Copy it again.")
+                time.sleep(0.5)
             whole.write(data)
         whole.seek(0)
         with tarfile.open(fileobj=whole) as archive:
             archive.extractall(work, filter="data")
     stamp.write_text(json.dumps(parts), "utf-8")
-
-
-def compile_baseline(folder: Path, log: Path) -> None:
-    for program in ("nvcc", "ninja"):
-        if not shutil.which(program):
-            raise KitError(f"{program} is not on PATH. Install it, or pack without --baseline.")
-    torch = importlib.util.find_spec("torch")
-    assert torch
-    packages = Path(torch.origin or "").parents[1]
-    options = ["-isystem", sysconfig.get_path("include"), f"-L{packages / 'torch/lib'}"]
-    for wheels in packages.glob("nvidia/cu*/include"):  # libraries that the toolkit may lack
-        options.append(f"-Xcompiler=-idirafter,{wheels}")
-    (folder / "machine.ninja").write_text(f"machine_options = {shlex.join(options)}\n", "utf-8")
-    with log.open("wb") as output:
-        command = ["ninja", f"-j{len(os.sched_getaffinity(0))}", "-k0"]
-        if subprocess.run(command, cwd=folder, stdout=output, stderr=output).returncode:
-            raise KitError(f"the Linux baseline did not compile. {log} says why.")
-
-
-def install_baseline(work: Path) -> None:
-    """Make `linux`: the packages of `windows`, with the Linux binaries in place of theirs."""
-    shutil.rmtree(work / "linux", ignore_errors=True)
-    ignored = shutil.ignore_patterns("*.pyd")
-    shutil.copytree(work / "windows", work / "linux", ignore=ignored, copy_function=os.link)
-    for binary in work.glob("baseline/*/*.so"):
-        os.link(binary, work / "linux" / f"{binary.stem.replace('.', '/')}.so")
 
 
 def compile_ptx(binaries: list[Path]) -> None:
@@ -73,7 +52,7 @@ def compile_ptx(binaries: list[Path]) -> None:
         data = path.read_bytes()
         for start in (match.start() for match in _FATBIN.finditer(data)):
             fatbins.append(data[start : start + 16 + struct.unpack_from("<Q", data, start + 8)[0]])
-    context = multiprocessing.get_context("fork")  # this process has not started CUDA
+    context = multiprocessing.get_context("forkserver")  # this process has other threads
     with ProcessPoolExecutor(len(os.sched_getaffinity(0)), context) as pool:
         list(pool.map(_load, sorted(fatbins, key=len, reverse=True)))
 

@@ -7,6 +7,8 @@ from .checks import Run
 
 # The facts that hold speeds, and whether more is faster.
 _SPEEDS = {"tokens per second": True, "microseconds": False}
+# Upstream's wheel has other kernels for the GPU, so only its speed is compared.
+_OTHER_SIDES = {"linux": "Linux, same source", "upstream": "Upstream's Linux wheel"}
 _SHOWN = 30
 
 
@@ -36,16 +38,23 @@ def problems(sides: Mapping[str, Run]) -> Iterator[str]:
 
 def describe(name: str, sides: Mapping[str, Run]) -> Iterator[str]:
     found, facts = list(problems(sides)), sides["windows"].facts or {}
-    linux = (sides["linux"].facts if "linux" in sides else None) or {}
+    others = {
+        title: sides[side].facts or {} for side, title in _OTHER_SIDES.items() if side in sides
+    }
     yield f"\n## {name}: {'FAILED' if found else 'passed'}\n"
     yield from (f"- **{problem}**" for problem in found[:_SHOWN])
+    if "upstream" in sides and sides["upstream"].status:
+        yield "- It does not run on upstream's Linux wheel here. Its log says why."
     for key, value in facts.items():
-        if key not in _SPEEDS or key not in linux:
+        if key not in _SPEEDS or not any(key in other for other in others.values()):
             yield f"- {key}: {json.dumps(value)}"
     for unit, more_is_faster in _SPEEDS.items():
-        if unit in facts and unit in linux:
-            yield f"\n| {unit} | Windows | Linux | Windows' speed |\n|---|---|---|---|"
+        columns = {title: other[unit] for title, other in others.items() if unit in other}
+        if unit in facts and columns:
+            yield f"\n| {unit} | Windows |" + "".join(f" {c} | Windows' speed |" for c in columns)
+            yield "|---" * (2 + 2 * len(columns)) + "|"
             for what, ours in facts[unit].items():
-                theirs = linux[unit][what]
-                ratio = ours / theirs if more_is_faster else theirs / ours
-                yield f"| {what} | {ours} | {theirs} | {ratio:.1%} |"
+                cells = [what, ours]
+                for theirs in (column[what] for column in columns.values()):
+                    cells += [theirs, f"{ours / theirs if more_is_faster else theirs / ours:.1%}"]
+                yield f"| {' | '.join(map(str, cells))} |"

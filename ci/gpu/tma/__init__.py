@@ -1,21 +1,27 @@
-"""Two kernels for 9.0 that take TMA descriptors by value, as vLLM's kernels for RTX 50 do.
+"""Kernels for 9.0 that are compiled as vLLM's kernels for RTX 50 are.
+
+One configuration of the FP8 GEMM and a copy kernel take TMA descriptors by value. hy_v4's source
+is compiled whole, and runs under upstream's tests, though its own TMA kernel needs 10.0.
 
 Patches give the descriptors an alignment that MSVC can pass. A wrong one shows only at run time.
 """
 
+import json
 import re
 from pathlib import Path
 from typing import Any
 
 from builder.console.logs import Log
 from builder.errors import WinbuildError
-from builder.files import write_file
+from builder.files import fingerprint, once, write_file
 from builder.toolchain.compilers import Compilers
 from ci.gpu.objects import objects_of
 
 _FOLDER = Path(__file__).parent
+SCRIPT = "tma/check.py"
 _LIKE = "scaled_mm_c2x.cu"  # the source whose options are used
-# hy_v4's own TMA kernel is empty below 10.0, so only its type and its host code are taken.
+_HY_V4_TESTS = ("kernels/test_hy_v4_ihc_boundary.py",)
+# hy_v4's own TMA kernel is empty below 10.0, so the copy takes its type and its host code.
 _HY_V4_PARTS = (
     r"#ifdef _MSC_VER\n.*?#endif\n",
     r"namespace tma \{.*?\}  // namespace tma\n",
@@ -24,8 +30,10 @@ _HY_V4_PARTS = (
 )
 
 
-def compile_objects(compilers: Compilers, scratch: Path, log: Log) -> list[Path]:
+def compile_objects(compilers: Compilers, log: Log) -> dict[str, list[Path]]:
+    """The objects of each module of the package `tma`. They are kept for the next kit."""
     root, spell = compilers.work.trees / "vllm", compilers.work.host.path
+    scratch = root / "tma"
     units = objects_of(compilers, root, "vllm._C_stable_libtorch", log)
     hy_v4 = root / "src/csrc/hy_v4_ihc_kernels.cu"
     text, parts = hy_v4.read_text(encoding="utf-8"), []
@@ -41,12 +49,33 @@ def compile_objects(compilers: Compilers, scratch: Path, log: Log) -> list[Path]
         elif word != "-MD" and not word.startswith("-Xcompiler=-Fd"):
             command.append(word)
     command += ["-gencode=arch=compute_90a,code=sm_90a", f"-I{spell(scratch)}"]
-    command += ["-c", spell(_FOLDER / "kernels.cu"), "-o", "tma.obj"]
-    if compilers.run(command, cwd=scratch, on_line=log.write, timeout=3600).code:
-        raise log.failure("the TMA kernels did not compile")
-    return [scratch / "tma.obj"]
+    sources = {"_C": _FOLDER / "kernels.cu", "_hy_v4": hy_v4}
+    for module, source in sources.items():
+
+        def compile_source(module: str = module, source: Path = source) -> None:
+            whole = [*command, "-c", spell(source), "-o", f"{module}.obj"]
+            if compilers.run(whole, cwd=scratch, on_line=log.write, timeout=3600).code:
+                raise log.failure(f"{source.name} did not compile for 9.0")
+
+        key = fingerprint(command, source.read_text("utf-8"), text, _patch_hashes(compilers))
+        once(scratch / f".{module}", key, compile_source)
+    return {module: [scratch / f"{module}.obj"] for module in sources}
 
 
-def add_check(folder: Path) -> dict[str, Any]:
-    write_file(folder / "tma/check.py", (_FOLDER / "check.py").read_bytes())
-    return {"name": "tma", "package": "tma", "script": "tma/check.py", "timeout_minutes": 5}
+def _patch_hashes(compilers: Compilers) -> list[str]:
+    (target,) = (t for t in compilers.work.plan.targets if t.recipe.name == "vllm")
+    return [patch.sha256 for patch in target.patches]
+
+
+def add_checks(staging: Path) -> list[dict[str, Any]]:
+    write_file(staging / "bridge" / SCRIPT, (_FOLDER / "check.py").read_bytes())
+    write_file(staging / "binaries/windows/tma/__init__.py", "")
+    tests = staging / "vllm/tests/vllm"
+    selection = json.loads((tests / "selection.json").read_bytes())
+    selection |= {"extensions": ["tma._hy_v4"], "files": list(_HY_V4_TESTS)}
+    write_file(tests / "hy_v4.json", json.dumps(selection))
+    hy_v4 = {"script": "checks/gpu/upstream_tests.py", "args": ["--selection=hy_v4.json"]}
+    return [
+        {"name": "tma", "package": "tma", "script": SCRIPT, "timeout_minutes": 5},
+        {"name": "hy-v4", "package": "vllm", "upstream_tests": True, "timeout_minutes": 15} | hy_v4,
+    ]

@@ -150,7 +150,7 @@ class Plugin:
 
 
 def main() -> None:
-    selection = json.loads(Path("selection.json").read_bytes())
+    selection = json.loads(Path(sys.argv[1]).read_bytes())
     sys.path += [str(Path.cwd()), str(Path("requires").resolve())]
     import pytest
 

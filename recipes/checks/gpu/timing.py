@@ -4,10 +4,11 @@ ci/gpu names a lock file in WINBUILD_TIMING_LOCK. A process shares the lock from
 it imports this module, and holds it alone while it measures. Without the variable there is no lock.
 """
 
+import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 _path = os.environ.get("WINBUILD_TIMING_LOCK")
 _file = os.open(_path, os.O_RDONLY) if _path else None
@@ -20,14 +21,21 @@ def _lock(operation: str) -> None:
         fcntl.flock(_file, getattr(fcntl, operation))
 
 
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    _lock("LOCK_UN")
+    time.sleep(0.01)  # other processes get a turn
+    _lock("LOCK_EX")
+    yield
+    _lock("LOCK_UN")
+
+
 def fastest(rounds: int, measure: Callable[[], dict[str, float]]) -> dict[str, float]:
     """The least of each time over the rounds. Other processes get a turn between two rounds."""
     results = []
     for _ in range(rounds):
-        _lock("LOCK_UN")
-        time.sleep(0.01)
-        _lock("LOCK_EX")
-        results.append(measure())
+        with alone():
+            results.append(measure())
     _lock("LOCK_SH")
     return {name: min(result[name] for result in results) for name in results[0]}
 

@@ -39,9 +39,9 @@ def look_up(name: str, table: dict[str, Any]) -> Any:
 class Worker:
     """A process that runs pytest again and again, so that it imports the package only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, selection: Path) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, str(Path(__file__).with_name("pytest_worker.py"))],
+            [sys.executable, str(Path(__file__).with_name("pytest_worker.py")), str(selection)],
             env=os.environ | WORKER_VARIABLES,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -69,8 +69,8 @@ class Worker:
 
 
 class Session:
-    def __init__(self, selection: Record, results: Path) -> None:
-        self.selection = selection
+    def __init__(self, selection: Path, results: Path) -> None:
+        self._selection_file, self.selection = selection, json.loads(selection.read_bytes())
         self.operators: set[str] = set()
         self.results: dict[str, Record] = {}
         self._path, self._lock = results, threading.Lock()
@@ -88,7 +88,7 @@ class Session:
                 if not queue:
                     break
                 job = queue.popleft()
-            worker = worker or Worker()
+            worker = worker or Worker(self._selection_file)
             if not self._run_job(worker, job, queue):
                 worker = None
         if worker:
@@ -172,17 +172,17 @@ def default_processes() -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--processes", type=int, help="default: what the GPU's memory allows")
+    parser.add_argument("--selection", type=Path, default=Path("selection.json"))
     parser.add_argument("--results", type=Path, default=Path("results.jsonl"))
     parser.add_argument("--failed-in", type=Path, help="run only what failed in these results")
     args = parser.parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows has the ANSI code page
-    selection = json.loads(Path("selection.json").read_bytes())
-    jobs = [{"entry": entry} for entry in selection["files"]]
+    session = Session(args.selection, args.results)
+    jobs = [{"entry": entry} for entry in session.selection["files"]]
     if args.failed_in:
         earlier = {r["test"]: r for r in map(json.loads, args.failed_in.read_bytes().splitlines())}
         jobs = jobs_for([test for test, result in earlier.items() if result["outcome"] == "failed"])
-    session = Session(selection, args.results)
     processes = args.processes or default_processes()
     session.run(jobs, processes)
     if processes > 1:  # the other processes may have held the memory

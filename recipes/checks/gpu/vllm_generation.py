@@ -1,5 +1,8 @@
 """Generate greedily through vLLM's LLM class with CUDA graphs, and measure tokens per second.
 
+Each token must be the one that transformers would choose after the same tokens, or nearly tie
+with it. Long prompts run twice, the second time from the prefix cache.
+
 torch.compile is off, so that norms, rotary embeddings and activations are vLLM's compiled
 operators and not kernels that torch generates. The model is WINBUILD_MODEL, of the Llama family.
 """
@@ -8,6 +11,7 @@ import argparse
 import hashlib
 import json
 import os
+import random
 import shutil
 import time
 from pathlib import Path
@@ -20,8 +24,11 @@ from safetensors.torch import load_file, save_file
 SUBJECTS = ("France", "Japan", "Italy", "Egypt", "Canada", "Spain", "Kenya", "Peru")
 OPENINGS = ("The capital of {} is", "The history of {}", "People in {} eat", "A trip to {} starts")
 PROMPTS = [opening.format(subject) for opening in OPENINGS for subject in SUBJECTS]
-TOKENS, ROUNDS, GROUP_SIZE = 128, 7, 32
+TOKENS, ROUNDS, GROUP_SIZE = 128, 5, 32
+LONG_PROMPTS, LONG_PROMPT_TOKENS = 4, 4096
 GPU_BYTES = 3 << 30
+# The most by which a token's logit may be below transformers' best, by the type of the KV cache.
+NEAR_TIE = {"auto": 0.1, "fp8": 1.5}
 
 
 def quantize(model: Path, folder: Path) -> Path:
@@ -57,71 +64,145 @@ def linear_kernels(model: Any) -> set[str]:
     return {type(kernel).__name__ for kernel in kernels if kernel}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--marlin", action="store_true", help="quantize the model to 4 bits first")
-    marlin = parser.parse_args().marlin
-    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
-    from vllm import LLM, SamplingParams
+def attention_backends(model: Any) -> set[str]:
+    return {m.attn_backend.get_name() for m in model.modules() if hasattr(m, "attn_backend")}
 
-    replays = 0
-    replay = torch.cuda.CUDAGraph.replay
 
-    def counting_replay(graph: Any) -> None:
-        nonlocal replays
-        replays += 1
-        replay(graph)
+def long_prompts(tokenizer: Any) -> list[list[int]]:
+    """Lists of numbered sentences. No two begin alike, so they share no cached prefix."""
+    prompts = []
+    for seed in range(LONG_PROMPTS):
+        chosen = random.Random(seed).choices(PROMPTS, k=LONG_PROMPT_TOKENS // 4)
+        text = f"List {seed}\n" + "".join(f"{n}. {line}...\n" for n, line in enumerate(chosen, 1))
+        prompts.append(tokenizer.encode(text)[:LONG_PROMPT_TOKENS])
+    return prompts
 
-    torch.cuda.CUDAGraph.replay = counting_replay
-    model = Path(os.environ["WINBUILD_MODEL"])
+
+def compare_with_transformers(model: Path, requests: list[Any]) -> dict[str, Any]:
+    """transformers reads each answer in float32, so one near tie does not hide later tokens."""
+    from transformers import AutoModelForCausalLM
+
+    reference = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).cuda()
+    shortfalls = []
+    for request in requests:
+        answer = list(request.outputs[0].token_ids)
+        ids = torch.tensor([[*request.prompt_token_ids, *answer]], device="cuda")
+        with torch.inference_mode():
+            logits = reference(ids[:, :-1], logits_to_keep=len(answer), use_cache=False).logits[0]
+        shortfalls.append(logits.amax(1) - logits.gather(1, ids[0, -len(answer) :, None])[:, 0])
+    shortfall = torch.cat(shortfalls)
+    del reference
+    torch.cuda.empty_cache()
+    return {
+        "tokens": len(shortfall),
+        "not its first choice": int(shortfall.count_nonzero()),
+        "largest difference of logits": round(float(shortfall.max()), 4),
+    }
+
+
+def start_vllm(model: Path, args: argparse.Namespace) -> Any:
+    from vllm import LLM
+
     llm = LLM(
-        str(quantize(model, Path("4-bit").resolve()) if marlin else model),
+        str(quantize(model, Path("4-bit").resolve()) if args.marlin else model),
         dtype="float16",
-        max_model_len=256,
+        max_model_len=LONG_PROMPT_TOKENS + 2 * TOKENS,
         max_num_seqs=len(PROMPTS),
-        enable_prefix_caching=False,
+        max_num_batched_tokens=2 * LONG_PROMPT_TOKENS,
+        enable_prefix_caching=True,
         gpu_memory_utilization=GPU_BYTES / torch.cuda.get_device_properties(0).total_memory,
-        kv_cache_memory_bytes=512 << 20,
-        attention_backend="TRITON_ATTN",
+        kv_cache_memory_bytes=1 << 30,
+        kv_cache_dtype=args.kv_cache_dtype,
+        attention_backend=args.backend,
         compilation_config={
             "mode": 0,
             "cudagraph_mode": "FULL_DECODE_ONLY",
-            "cudagraph_capture_sizes": [1, len(PROMPTS)],
+            "cudagraph_capture_sizes": [1, LONG_PROMPTS, len(PROMPTS)],
         },
-        **({"linear_backend": "marlin"} if marlin else {}),
+        **({"linear_backend": "marlin"} if args.marlin else {}),
     )
-    if marlin and (kernels := llm.apply_model(linear_kernels)[0]) != {"MarlinLinearKernel"}:
+    if args.marlin and (kernels := llm.apply_model(linear_kernels)[0]) != {"MarlinLinearKernel"}:
         raise SystemExit(f"the linear layers use {kernels}, not Marlin")
-    greedy = SamplingParams(temperature=0, max_tokens=TOKENS, ignore_eos=True)
-    batches = {"1 stream": PROMPTS[:1], f"{len(PROMPTS)} streams": PROMPTS}
+    return llm
 
-    def generate(prompts: list[str]) -> list[Any]:
-        return [request.outputs[0] for request in llm.generate(prompts, greedy, use_tqdm=False)]
+
+def count_replays() -> list[None]:
+    """Returns a list that grows with each replay of a CUDA graph."""
+    replays: list[None] = []
+    replay = torch.cuda.CUDAGraph.replay
+
+    def counting_replay(graph: Any) -> None:
+        replays.append(None)
+        replay(graph)
+
+    torch.cuda.CUDAGraph.replay = counting_replay
+    return replays
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backend", help="such as FLASH_ATTN; default: the one that vLLM selects")
+    parser.add_argument("--kv-cache-dtype", choices=NEAR_TIE, default="auto")
+    parser.add_argument("--marlin", action="store_true", help="quantize the model to 4 bits first")
+    args = parser.parse_args()
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+    from vllm import SamplingParams
+
+    model, replays = Path(os.environ["WINBUILD_MODEL"]), count_replays()
+    llm = start_vllm(model, args)
+    long = [{"prompt_token_ids": ids} for ids in long_prompts(llm.get_tokenizer())]
+    long_name = f"{LONG_PROMPTS} streams after {LONG_PROMPT_TOKENS} tokens"
+    # In this order, because the last finds its prompts in the cache.
+    batches: dict[str, tuple[list[Any], int]] = {
+        "1 stream": (PROMPTS[:1], TOKENS),
+        f"{len(PROMPTS)} streams": (PROMPTS, TOKENS),
+        "prefill": (long, 1),
+        long_name: (long, TOKENS),
+    }
+
+    def generate(prompts: list[Any], tokens: int) -> Any:
+        greedy = SamplingParams(temperature=0, max_tokens=tokens, ignore_eos=True)
+        return llm.generate(prompts, greedy, use_tqdm=False)
 
     def measure() -> dict[str, float]:
+        llm.reset_prefix_cache()
         seconds = {}
-        for name, prompts in batches.items():
+        for name, batch in batches.items():
             started = time.perf_counter()
-            generate(prompts)
+            generate(*batch)
             seconds[name] = time.perf_counter() - started
         return seconds
 
-    replays, digests = 0, {}
-    for name, prompts in batches.items():
-        answers = generate(prompts)
-        tokens = json.dumps([list(answer.token_ids) for answer in answers])
+    replays.clear()
+    requests = {name: generate(*batch) for name, batch in batches.items()}
+    text = PROMPTS[0] + requests["1 stream"][0].outputs[0].text
+    if "Paris" not in text:
+        raise SystemExit(f"the model's answer is wrong: {text}")
+    if len(replays) < TOKENS:
+        raise SystemExit(f"CUDA graphs were replayed only {len(replays)} times")
+    if not all(request.num_cached_tokens for request in requests[long_name]):
+        raise SystemExit("a long prompt was not found in the prefix cache")
+    backends = sorted(llm.apply_model(attention_backends)[0])
+    if args.backend and backends != [args.backend]:
+        raise SystemExit(f"the layers use {backends}, not {args.backend}")
+    facts: dict[str, Any] = {"attention": backends, "text": text[:80], "outputs": {}}
+    for name, batch in requests.items():
+        tokens = json.dumps([list(request.outputs[0].token_ids) for request in batch])
         print(f"tokens of {name}: {tokens}")
-        digests[name] = hashlib.sha256(tokens.encode()).hexdigest()[:16]
-        if "Paris" not in answers[0].text:
-            raise SystemExit(f"the model's answer is wrong: {PROMPTS[0]}{answers[0].text}")
-    if replays < TOKENS:
-        raise SystemExit(f"CUDA graphs were replayed only {replays} times")
-    speeds = {
-        name: round(len(batches[name]) * TOKENS / seconds, 1)
+        facts["outputs"][name] = hashlib.sha256(tokens.encode()).hexdigest()[:16]
+    if not args.marlin:  # transformers has no kernel for these 4-bit weights
+        everything = [request for batch in requests.values() for request in batch]
+        facts["against transformers"] = compare_with_transformers(model, everything)
+    counts = {name: len(prompts) * tokens for name, (prompts, tokens) in batches.items()}
+    counts["prefill"] = LONG_PROMPTS * LONG_PROMPT_TOKENS
+    facts["tokens per second"] = {
+        name: round(counts[name] / seconds, 1)
         for name, seconds in timing.fastest(ROUNDS, measure).items()
     }
-    facts = {"text": PROMPTS[0] + answers[0].text[:60], "outputs": digests}
-    print("\nRESULT", json.dumps(facts | {"tokens per second": speeds}), flush=True)
+    print("\nRESULT", json.dumps(facts), flush=True)
+    near_tie, compared = NEAR_TIE[args.kv_cache_dtype], facts.get("against transformers")
+    if compared and not compared["largest difference of logits"] <= near_tie:
+        raise SystemExit(f"a token is not transformers' choice, nor within {near_tie} of it")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ which a call on one token occupies the CPU. "no kernel" is a call that only retu
 import hashlib
 import importlib
 import json
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -121,7 +122,11 @@ def main() -> None:
         return times | {f"{name}, host": host_microseconds(call) for name, call in small.items()}
 
     times = {name: round(value, 2) for name, value in timing.fastest(ROUNDS, measure).items()}
-    print("RESULT", json.dumps({"outputs": digests, "microseconds": times}))
+    facts: dict[str, Any] = {"outputs": digests, "microseconds": times}
+    if bridge := sys.modules.get("winbuild_bridge"):
+        with timing.alone():
+            facts["the bridge's own cost"] = {name: bridge.own_cost(c) for name, c in small.items()}
+    print("RESULT", json.dumps(facts))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import random
 import signal
+import threading
 
 import psutil
 import pytest
@@ -33,17 +34,28 @@ def test_parts_unpack_whole_or_name_the_damaged_one(tmp_path):
         unpack(kit, work, "other", parts)
 
 
+def test_unpacking_waits_for_a_part_that_is_still_being_copied(tmp_path):
+    write(tmp_path / "staging/a.txt", "text")
+    parts = write_parts(tmp_path / "staging", tmp_path, "files")
+    part = tmp_path / "files.tar.gz.000"
+    threading.Timer(0.1, part.rename(tmp_path / "late").rename, [part]).start()
+    unpack(tmp_path, tmp_path, "files", parts, wait_minutes=1)
+    assert (tmp_path / "a.txt").read_text() == "text"
+
+
 @pytest.mark.parametrize(
     ("gpu", "target"), [(86, "compute_80,code=sm_86"), (120, "compute_89,code=sm_120")]
 )
 def test_the_baseline_has_the_windows_options_for_the_gpu_that_runs_it(tmp_path, gpu, target):
     write(tmp_path / "src/csrc/a.cu", "source")
+    write(tmp_path / "src/csrc/b.cu", '#ifdef _WIN32\n  #include "b.parts.cuh"\n#endif')
     options = ["-D_WINDOWS", "-DFP8", "-include", "{source}/msvc_compat.h", "-I", "{source}/csrc"]
     for number in ("80", "89", "90a"):
         options += ["-gencode", f"arch=compute_{number},code=sm_{number}"]
     unit = Object(write(tmp_path / "a.obj", ""), "csrc/a.cu", ("nvcc.exe",), tuple(options))
     write_baseline(tmp_path, {"app._C": [unit]}, gpu, tmp_path / "out")
     assert (tmp_path / "out/source/csrc/a.cu").read_text() == "source"
+    assert (tmp_path / "out/source/csrc/b.cu").read_text().startswith("#if 1\n")
     ninja = (tmp_path / "out/build.ninja").read_text()
     assert f"options = -DFP8 -I source/csrc -gencode=arch={target}\n" in ninja
 
@@ -92,6 +104,10 @@ def test_speeds_are_given_so_that_more_is_faster():
 
     lines = list(describe("check", {"windows": speeds(4), "linux": speeds(5)}))
     assert {"| a | 4 | 5 | 125.0% |", "| b | 4 | 5 | 80.0% |"} <= set(lines)
+    lines = list(
+        describe("check", {"windows": speeds(4), "linux": speeds(5), "upstream": speeds(8)})
+    )
+    assert "| b | 4 | 5 | 80.0% | 8 | 50.0% |" in lines
 
 
 @pytest.mark.parametrize("package", ["vllm", "xformers"])
