@@ -19,7 +19,7 @@ _STUB = f"""\
 #include <stdexcept>
 extern "C" void not_compiled() {{ throw std::runtime_error("{NOT_COMPILED}"); }}
 """
-_LIBRARIES = ("-ltorch_cpu", "-ltorch_cuda", "-lcublas", "-lcuda")
+_LIBRARIES = ("-ltorch_cpu", "-ltorch_cuda", "-lcuda")  # cuBLAS comes with torch_cuda
 _UNDEFINED_CPP_FUNCTION = re.compile(r"undefined reference to `(_Z\w+)'")
 
 
@@ -53,9 +53,12 @@ def compile_baseline(folder: Path, without: Sequence[str], log: Path) -> None:
     for objects in extensions.values():
         objects[:] = [o for o in objects if not any(fnmatchcase(o, f"*{g}.o") for g in without)]
     targets = [name for objects in extensions.values() for name in objects]
-    # The tests of the Windows binaries run meanwhile, and come first.
-    run("nice", "ninja", f"-j{len(os.sched_getaffinity(0))}", "-k0", *targets)
+    if targets or not extensions:
+        # The tests of the Windows binaries run meanwhile, and come first.
+        run("nice", "ninja", f"-j{len(os.sched_getaffinity(0))}", "-k0", *targets)
     for module, objects in extensions.items():
+        if not objects:
+            continue
         binary = folder / "installed" / f"{module.replace('.', '/')}.so"
         binary.parent.mkdir(parents=True, exist_ok=True)
         link = ["nvcc", "-shared", *objects, "-o", str(binary), *options, *_LIBRARIES]

@@ -1,5 +1,6 @@
 """Packing and unpacking a kit, and judging its runs."""
 
+import ctypes
 import json
 import random
 import signal
@@ -136,3 +137,25 @@ def test_an_interrupted_run_leaves_no_process_on_the_gpu(tmp_path):
     finally:
         signal.signal(signal.SIGINT, before)
     assert not psutil.pid_exists(int((tmp_path / "a.windows.log").read_text()))
+
+
+@pytest.mark.slow
+def test_a_source_that_the_baseline_leaves_out_fails_only_when_it_is_called(tmp_path, monkeypatch):
+    from ci.gpu.runner import baseline
+
+    # g++ stands in for nvcc, and a script for ninja.
+    nvcc = '#!/bin/bash\nset -- "${@/-Xlinker=/-Wl,}"\nexec g++ "${@/-Xcompiler=/}"\n'
+    for name, script in {"nvcc": nvcc, "ninja": '#!/bin/sh\ng++ -fPIC -c a.cpp -o "$3"\n'}.items():
+        write(tmp_path / "bin" / name, script).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    monkeypatch.setattr(baseline, "_machine_options", list)
+    monkeypatch.setattr(baseline, "_LIBRARIES", ())
+    source = "#include <stdexcept>\n#include <string>\nvoid left_out();\nstd::string text;\n"
+    source += 'extern "C" const char* call() { try { left_out(); } '
+    source += "catch (std::exception& error) { text = error.what(); } return text.c_str(); }"
+    write(tmp_path / "a.cpp", source)
+    write(tmp_path / "extensions.json", json.dumps({"app._C": ["a.cpp.o", "slow/b.cu.o"]}))
+    baseline.compile_baseline(tmp_path, ["slow/*"], tmp_path / "log")
+    call = ctypes.CDLL(str(tmp_path / "installed/app/_C.so")).call
+    call.restype = ctypes.c_char_p
+    assert call().decode() == baseline.NOT_COMPILED
