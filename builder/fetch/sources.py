@@ -17,7 +17,7 @@ from builder.formats.archives import check_archive, unsafe_reason
 from builder.formats.fields import filename_of
 from builder.formats.manifest import Link
 from builder.plan import Target
-from builder.project.pins import Part, Pin, SourcePin
+from builder.project.pins import InputPin, Part, Pin, SourcePin
 from builder.project.stack import Interpreter
 from builder.settings import Settings
 
@@ -30,6 +30,8 @@ class Sources:
     def file(self, pin: Pin, python: str, system: System = "Windows") -> Path:
         if isinstance(pin, SourcePin) and pin.git:
             return self._exported(pin.git, pin.digest(python))
+        if isinstance(pin, InputPin) and pin.linux_wheel:
+            system = "Linux"
         return self._cached(
             pin.digest(python), lambda: pin.url or locate(self.settings, pin, python, system)
         )

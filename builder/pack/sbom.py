@@ -89,8 +89,8 @@ def _components(plan: Plan, target: Target, record: BuildRecord) -> Iterator[Com
         version = {"version": code.version} if code.version else {}
         licenses = [{"expression": code.license}]
         yield {"type": "library", "name": code.name, **version, "licenses": licenses}
-    for pin in target.recipe.pins[1:]:
-        yield _pinned(pin, target.python)
+    # Several inputs may be folders of one archive, and CycloneDX allows no component twice.
+    yield from {str(pin): _pinned(pin, target.python) for pin in target.recipe.pins[1:]}.values()
     for patch in record.patches:
         yield {"type": "file", "name": patch.name, "hashes": _hashes(patch.digest)}
 

@@ -77,6 +77,9 @@ def repinned(work: Workspace, name: str, old: str, new: str) -> str:
         _repin(work, document["wheel"], recipe.wheel, old, new, "Windows", path)
     if recipe.audit.upstream:
         _repin(work, document["audit"]["upstream"], recipe.audit.upstream, old, new, "Linux", path)
+    for number, part in enumerate(recipe.build.inputs):
+        if part.linux_wheel and (part.name, part.version) == (name, old):
+            _repin(work, document["build"]["inputs"][number], part, old, new, "Linux", path)
     return tomlkit.dumps(document)
 
 

@@ -129,6 +129,7 @@ class InputPin(SourcePin, Part):
     """A part laid over the source. `read` fills the {names} in its url or ref when it is pinned."""
 
     read: dict[str, Lookup] = optional({})
+    linux_wheel: bool = optional(False)  # `name` and `version` mean the release's wheel for Linux
 
     @model_validator(mode="after")
     def _reads_what_it_names(self) -> Self:

@@ -439,3 +439,22 @@ def test_the_daily_workflow_leaves_the_new_series_or_the_report(
     new = {"recipes/app-2.0.toml", "recipes/stacks/cu130.toml", *series} if recipe else set()
     assert left == {"rebase-report.txt", *new}
     assert ("conflict 0002-uint.patch" in (result / "rebase-report.txt").read_text()) != recipe
+
+
+def test_an_input_from_the_linux_wheel_is_fetched_and_moves_with_a_rebase(
+    patch, tree, project, server
+):
+    def linux_wheel(version):
+        files = {"app/extra/kernels.py": f"version = {version}\n"}
+        tag = "py3-none-manylinux_2_28_x86_64"
+        return server.publish(*make_wheel("app", version, tag=tag, files=files), OLD)
+
+    recipe = project.root / "recipes/app-1.0.toml"
+    pin = f'name = "app"\nversion = "1.0"\nsha256 = "{linux_wheel("1.0")}"\nlinux_wheel = true\n'
+    write(recipe, f'{recipe.read_text()}[[build.inputs]]\n{pin}folder = "app/extra"\ninto = "x"\n')
+    release(server, "2.0", FILES)
+    digest = linux_wheel("2.0")
+    assert patch("rebase", "--to", "2.0")[0] == 0
+    [moved] = tomllib.loads(recipe.with_name("app-2.0.toml").read_text())["build"]["inputs"]
+    assert (moved["version"], moved["sha256"]) == ("2.0", digest)
+    assert (tree / "x/kernels.py").read_text() == "version = 2.0\n"
