@@ -10,13 +10,14 @@ from tests.support import CHECKOUT
 MANIFEST = read_manifest(Path(__file__).parents[1] / "compatibility/released/built/cu130")
 
 
-def page_for(*builds):
+def page_for(*builds, **of_the_last):
     """One compiled wheel for each list of architectures."""
     wheel = MANIFEST.wheels[0]
     records = [
         wheel.build.model_copy(update={"origin": "compiled", "architectures": architectures})
         for architectures in builds
     ]
+    records[-1] = records[-1].model_copy(update=of_the_last)
     wheels = tuple(wheel.model_copy(update={"build": record}) for record in records)
     stack = Project(CHECKOUT).stack("13.0")
     return front_page(MANIFEST.model_copy(update={"wheels": wheels}), stack=stack)
@@ -40,3 +41,8 @@ def test_checks_are_shown_as_recorded_and_as_text():
         assert "&lt;b&gt;: &lt;i&gt;" in page
         assert ("None of these checks ran on a GPU" in page) == (gpu is None)
         assert ("RTX &lt;4090&gt;" in page) == (gpu is not None)
+
+
+def test_a_package_that_older_cards_do_without_does_not_hide_them():
+    assert "<li>RTX 20" in page_for(("7.5", "8.6"), ("8.6",), min_architecture="8.0")
+    assert "RTX 50" not in page_for(("8.6", "12.0"), ("8.6",), min_architecture="8.0")

@@ -19,7 +19,7 @@ def planned(winbuild, *arguments):
     return json.loads(output)
 
 
-def test_the_builtin_stack_plans_four_wheels_with_true_labels(winbuild):
+def test_the_builtin_stack_plans_five_wheels_with_true_labels(winbuild):
     plan = planned(winbuild, "--python", "3.11", "--cuda", "13.0")
     assert [
         (w["name"], re.sub(r"wb\.\d+", "wb.N", w["version"]), w["origin"]) for w in plan["wheels"]
@@ -27,6 +27,7 @@ def test_the_builtin_stack_plans_four_wheels_with_true_labels(winbuild):
         ("triton", "3.8.0.post29+wb.N", "repackaged"),
         ("bitsandbytes", "0.49.2", "unchanged"),
         ("xformers", "0.0.35+cu130.torch2.14.wb.N", "compiled"),
+        ("vllm-flash-attn", "2.8.3.post2+cu130.torch2.14.wb.N", "compiled"),
         ("vllm", "0.36.0+cu130.torch2.14.wb.N", "compiled"),
     ]
     assert plan["torch"] == "2.14.0+cu130"
@@ -86,6 +87,7 @@ def test_needs_are_added_with_their_reason(winbuild):
     assert {w["name"]: w["reason"] for w in wheels} == {
         "triton": "needed by vllm",
         "bitsandbytes": "needed by vllm",
+        "vllm-flash-attn": "needed by vllm",
         "vllm": "asked for",
     }
 

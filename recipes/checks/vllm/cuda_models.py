@@ -98,7 +98,7 @@ BY_GENERATION: dict[str, dict[str, Any]] = {
     "nvfp4-moe": CONFIGS["moe"] | {"quantization_config": _NVFP4},
 }
 
-# Refused: its attention needs FlashAttention.
+# Its prefill needs FlashAttention.
 LATENT_ATTENTION = DECODER | {
     "architectures": ["DeepseekV2ForCausalLM"],
     "model_type": "deepseek_v2",

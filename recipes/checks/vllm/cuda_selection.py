@@ -9,6 +9,7 @@ the cases of cuda_windows.py too. Without it, it checks sm_86, as recipes before
 
 import argparse
 import importlib
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -27,10 +28,16 @@ TOKENS = 16
 # Kernels that show that a model's trace reached the part it is there for.
 LANDMARKS = {
     "llama": {"_C::rms_norm", "_C::silu_and_mul"},
-    "qwen2.5-vl": {"triton::_fwd_kernel"},
+    "qwen2.5-vl": {"triton::_fwd_kernel"},  # without FlashAttention
     "moe": {"_moe_C::topk_softmax", "triton::fused_moe_kernel"},
     "awq": {"_C::marlin_gemm"},
 }
+
+
+def has_flash_attention() -> bool:
+    """vLLM requires this wheel from 0.36.0 on, unless it was built for RTX 20 alone."""
+    requirements = importlib.metadata.requires("vllm") or ()
+    return any(requirement.startswith("vllm-flash-attn") for requirement in requirements)
 
 
 def generation_landmarks(card: cuda_device.Card, architectures: list[str]) -> dict[str, set[str]]:
@@ -77,7 +84,7 @@ def build(config: Any) -> Any:
         return initialize_model(config)
 
 
-def trace(name: str, landmarks: set[str]) -> dict[str, list[str]]:
+def trace(name: str, landmarks: set[str], attention: str) -> dict[str, list[str]]:
     """Build a model, prepare its weights, run it, and return what it selected."""
     from vllm.config import set_current_vllm_config
     from vllm.forward_context import set_forward_context
@@ -109,7 +116,7 @@ def trace(name: str, landmarks: set[str]) -> dict[str, list[str]]:
         if (backend := getattr(module, "attn_backend", None))
     }
     # Before sm_80, vLLM prefers torch's own attention for vision encoders.
-    expected = {"TRITON_ATTN"} | ({"TORCH_SDPA"} if visual and not landmarks else set())
+    expected = {attention} | ({"TORCH_SDPA"} if visual and not landmarks else set())
     require(backends == expected, f"{name} selects the attention backends {backends}")
     require(landmarks <= kernels, f"{name} calls {kernels}, not all of {landmarks}")
     return {"attention": sorted(backends), "kernels": sorted(kernels)}
@@ -146,16 +153,26 @@ def refused(action: Callable[[], object], reason: str) -> str:
     raise SystemExit(f"not refused, although {reason!r} applies")
 
 
-def check_refusals() -> list[str]:
+def check_latent_attention() -> list[str]:
+    model = build(configure("latent", cuda_models.LATENT_ATTENTION, enforce_eager=True))
+    [layer] = (module for module in model.modules() if hasattr(module, "prefill_backend"))
+    backends = [layer.prefill_backend.get_name(), layer.attn_backend.get_name()]
+    require(backends == ["FLASH_ATTN", "TRITON_MLA"], f"latent attention selects {backends}")
+    return backends
+
+
+def check_refusals(uses_flash_attention: bool) -> list[str]:
     def start(model: dict[str, Any] = cuda_models.LLAMA, **options: Any) -> Callable[[], object]:
         return lambda: build(configure("refused", model, enforce_eager=True, **options))
 
     cases = {
         "tensor parallel 2": (start(tensor_parallel_size=2), "no NCCL"),
-        "FLASH_ATTN": (start(attention_backend="FLASH_ATTN"), "FlashAttention is not available"),
         "FLASHINFER": (start(attention_backend="FLASHINFER"), "No module named 'flashinfer'"),
-        "latent attention": (start(cuda_models.LATENT_ATTENTION), "needs FlashAttention"),
     }
+    if not uses_flash_attention:
+        why = "compute capability" if has_flash_attention() else "FlashAttention is not available"
+        cases["FLASH_ATTN"] = (start(attention_backend="FLASH_ATTN"), why)
+        cases["latent attention"] = (start(cuda_models.LATENT_ATTENTION), "needs FlashAttention")
     for action, reason in cases.values():
         refused(action, reason)
     return list(cases)
@@ -183,11 +200,16 @@ def check_card(card: cuda_device.Card, landmarks: dict[str, set[str]]) -> dict[s
     from vllm.v1.sample.ops.topk_topp_sampler import flashinfer_sampler_supported
 
     require(not flashinfer_sampler_supported(), "the sampler needs FlashInfer")
+    uses_flash_attention = card.sm >= 80 and has_flash_attention()
+    attention = "FLASH_ATTN" if uses_flash_attention else "TRITON_ATTN"
+    if uses_flash_attention:
+        landmarks |= {"qwen2.5-vl": {"_vllm_fa2_C::varlen_fwd", "triton::rotary_kernel"}}
     return {
         "distributed": start_worker(),
         "sampler": "native",
-        "models": {name: trace(name, expected) for name, expected in landmarks.items()},
-        "refused": check_refusals(),
+        "models": {name: trace(name, kernels, attention) for name, kernels in landmarks.items()},
+        "latent attention": check_latent_attention() if uses_flash_attention else None,
+        "refused": check_refusals(uses_flash_attention),
         "bitsandbytes": check_bitsandbytes(),
     }
 

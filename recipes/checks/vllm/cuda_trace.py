@@ -9,7 +9,7 @@ import torch
 import triton
 from torch.utils._python_dispatch import TorchDispatchMode
 
-EXTENSIONS = ("_C", "_C_cache_ops", "_moe_C")
+EXTENSIONS = ("_C", "_C_cache_ops", "_moe_C", "_vllm_fa2_C")
 NEED_VALUES = ("aten::_local_scalar_dense", "aten::_unique2", "aten::allclose", "aten::equal")
 # It needs the values of its sequence lengths, and calls none of vLLM's kernels.
 PLAIN_ATTENTION = "vllm::torch_sdpa_wrapper"
@@ -51,6 +51,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.kernels.add(op.name())
             if not op._schema.returns:
                 return None
+            if op.name() == "_vllm_fa2_C::varlen_fwd":
+                return [torch.empty_like(args[0]), args[0].new_empty(args[0].shape[1::-1])]
             if op.name() == "_moe_C::moe_wna16_marlin_gemm":
                 # vLLM's own meta function for it lacks the last three arguments.
                 named = dict(zip((a.name for a in op._schema.arguments), args, strict=False))
@@ -71,6 +73,7 @@ def record() -> Iterator[set[str]]:
         # The meta device has no streams and no allocator.
         patch("vllm.utils.torch_utils._current_stream_tls"),
         patch.object(torch.accelerator, "empty_cache"),
+        patch.object(torch.cuda, "device"),
         patch.object(torch.Tensor, "cuda", lambda tensor: tensor.to("meta")),
         patch("torch.fx.experimental._config.meta_nonzero_assume_all_nonzero", True),
         Recorder(kernels),

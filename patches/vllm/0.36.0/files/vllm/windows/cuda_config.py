@@ -37,14 +37,29 @@ def can_store_fp8_on_any_gpu(kv_cache_dtype: str) -> bool:
     return sys.platform == "win32" and kv_cache_dtype in ("fp8", "fp8_e4m3")
 
 
-def _refuse_latent_attention(model_config: Any) -> None:
+def _why_flash_attention_cannot_run(platform: Any) -> str | None:
     from vllm.v1.attention.backends.fa_utils import CUDA_FLASH_ATTN_MISSING_REASON
 
-    if model_config and model_config.use_mla and CUDA_FLASH_ATTN_MISSING_REASON:
+    if not platform.has_device_capability(80):
+        return "FlashAttention needs an RTX 30 card or newer"
+    return CUDA_FLASH_ATTN_MISSING_REASON  # type: ignore[no-any-return]
+
+
+def _check_attention(platform: Any, model_config: Any) -> None:
+    if not (reason := _why_flash_attention_cannot_run(platform)):
+        return
+    if model_config and model_config.use_mla:
         raise ValueError(
-            "This model uses multi-head latent attention, whose prefill needs FlashAttention, and "
-            f"{CUDA_FLASH_ATTN_MISSING_REASON}. With VLLM_MLA_DISABLE=1, models of the DeepSeek-V2 "
-            "kind use ordinary attention and a larger KV cache."
+            "This model uses multi-head latent attention, whose prefill needs FlashAttention. "
+            f"{reason}. With VLLM_MLA_DISABLE=1, models of the DeepSeek-V2 kind use ordinary "
+            "attention and a larger KV cache."
+        )
+    if platform.has_device_capability(80):
+        _warn_once(f"{reason}. Another attention backend is used.")
+    else:
+        _warn_once(
+            "Attention runs on Triton, which does not use the tensor cores of GPUs before RTX 30. "
+            "Long prompts will be slow on this one."
         )
 
 
@@ -66,14 +81,9 @@ def _compile_only_with_a_usable_cache(compilation_config: Any) -> None:
 def apply_defaults(platform: Any, vllm_config: Any) -> None:
     """Windows only: raise before any weights are loaded, or fill in what the user left open."""
     refuse_modes_that_need_nccl(vllm_config.parallel_config)
-    _refuse_latent_attention(vllm_config.model_config)
+    _check_attention(platform, vllm_config.model_config)
     _compile_only_with_a_usable_cache(vllm_config.compilation_config)
     # The extensible KV cache takes all the memory that is free after warm-up. The driver would
     # answer the desktop's next allocation by paging, without an error.
     if vllm_config.cache_config.enable_extensible_kv_cache is None:
         vllm_config.cache_config.enable_extensible_kv_cache = False
-    if not platform.has_device_capability(80):
-        _warn_once(
-            "Attention runs on Triton, which does not use the tensor cores of GPUs before RTX 30. "
-            "Long prompts will be slow on this one."
-        )

@@ -1,0 +1,3 @@
+#include "launch.cuh"
+
+template cudaError_t flash::launch<64>(const Flash_fwd_params&, cudaStream_t);
