@@ -28,6 +28,10 @@ _NVCC_OPTIONS = (
         for option in ("/MD", "/EHsc", "/bigobj", "/utf-8", "/Zc:__cplusplus", "/Zc:preprocessor")
     ),
     "-DNOMINMAX",
+    "-DFLASHINFER_PREBUILT",
+    # Or tvm-ffi's class Error is imported from its DLL, of which only the C interface is stable.
+    "-Xcompiler=/DTVM_FFI_DLL=",
+    "-Xcompiler=/DTVM_FFI_DLL_EXPORT=__declspec(dllexport)",
 )
 _INCLUDE_FOLDERS = (
     *("3rdparty/cccl/cub", "3rdparty/cccl/libcudacxx/include", "3rdparty/cccl/thrust"),
