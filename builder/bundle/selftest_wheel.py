@@ -10,7 +10,7 @@ from builder.doctor import selftest
 from builder.doctor.expectations import Case, SelfTestPlan, expectations_of
 from builder.doctor.selftest.run import INSPECTION_SCRIPT, PLAN
 from builder.errors import InputError
-from builder.files import fingerprint, sha256_file
+from builder.files import fingerprint
 from builder.formats.documents import read_text
 from builder.formats.manifest import SELFTEST, BuildRecord, Wheel
 from builder.formats.wheel import write_wheel
@@ -20,11 +20,10 @@ from builder.workspace import Workspace
 _PACKAGE = SELFTEST.replace("-", "_")
 _TAG = "py3-none-any"
 _MAX_SCRIPT_BYTES = 1 << 20
-_REQUIRES_PYTHON = ">=3.10"
 _METADATA = {
     "METADATA": f"Metadata-Version: 2.1\nName: {SELFTEST}\nVersion: 0\n"
     "Summary: Checks an installation of winbuild's wheels, and writes a report for support\n"
-    f"Requires-Python: {_REQUIRES_PYTHON}\n",
+    "Requires-Python: >=3.10\n",
     "WHEEL": f"Wheel-Version: 1.0\nGenerator: winbuild\nRoot-Is-Purelib: true\nTag: {_TAG}\n",
     "entry_points.txt": f"[console_scripts]\n{SELFTEST} = {_PACKAGE}.command:main\n",
 }
@@ -44,28 +43,7 @@ def make_selftest_wheel(work: Workspace, cpu_torch: bool) -> tuple[Wheel, Path]:
         tag=_TAG,
         extra_metadata={},
     )
-    wheel = Wheel(
-        name=SELFTEST,
-        version=version,
-        filename=path.name,
-        sha256=sha256_file(path),
-        size=path.stat().st_size,
-        pythons=stack.pythons,
-        needs=(),
-        extras=(),
-        requires_python=_REQUIRES_PYTHON,
-        requires=(),
-        build=BuildRecord(
-            origin="generated",
-            inputs=(),
-            patches=(),
-            toolchain={},
-            architectures=(),
-            binaries=(),
-            omitted=(),
-        ),
-    )
-    return wheel, path
+    return Wheel.of(path, SELFTEST, version, stack.pythons, BuildRecord.empty("generated")), path
 
 
 def _files(work: Workspace, cpu_torch: bool) -> dict[str, str]:

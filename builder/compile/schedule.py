@@ -31,6 +31,7 @@ def share_of(stack: Stack, target: Target, shard: int, shards: int) -> int:
 class Schedule:
     def __init__(self, compilers: Compilers, target: Target, source: Path, log: Log) -> None:
         work, self._target = compilers.work, target
+        self._architectures = max(1, len(work.plan.architectures_of(target)))
         self._folder = source.parent / "schedule"
         self.programs = compilers.shims(log)
         shard = None
@@ -83,10 +84,15 @@ class Schedule:
         """
         recipe = self._target.recipe
         path = folder / "times" / f"{recipe.name}-{recipe.version}.toml"
-        seconds = read_toml(path)["seconds"] if path.exists() else {}
+        earlier = read_toml(path) if path.exists() else {}
+        is_comparable = earlier.get("architectures", 1) == self._architectures
+        seconds = earlier.get("seconds", {}) if is_comparable else {}
+        compiled = {}
         for span in self.spans():
             source = span.title.partition(": ")[2]
             if span.kind == "object" and normal(ntpath.join(self._tree, source)) not in from_cache:
-                seconds[source] = max(1, round(span.seconds))
-        if seconds:
-            write_file(path, tomli_w.dumps({"format": 1, "seconds": dict(sorted(seconds.items()))}))
+                compiled[source] = max(1, round(span.seconds))
+        if compiled:
+            heading = {"format": 1, "architectures": self._architectures}
+            merged = dict(sorted((seconds | compiled).items()))
+            write_file(path, tomli_w.dumps(heading | {"seconds": merged}))

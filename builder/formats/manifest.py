@@ -1,13 +1,14 @@
 """manifest.json: what an index holds, what it was made from, and what was checked."""
 
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, Self
 
 from pydantic import Field, JsonValue
 
-from builder.files import write_file
+from builder.files import sha256_file, write_file
 from builder.formats.documents import Model, optional, read_json, validate
 from builder.formats.fields import Commit, InnerPath, Name, PythonVersion, Sha256, is_commit
+from builder.formats.wheel import read_metadata
 
 RECORD = "winbuild.json"
 SELFTEST = "winbuild-selftest"  # the one wheel of an index that winbuild writes without a recipe
@@ -62,6 +63,19 @@ class BuildRecord(Model):
     binaries: tuple[str, ...]
     omitted: tuple[Omission, ...]
 
+    @classmethod
+    def empty(cls, origin: Origin) -> Self:
+        """For a wheel that was made from no pinned input."""
+        return cls(
+            origin=origin,
+            inputs=(),
+            patches=(),
+            toolchain={},
+            architectures=(),
+            binaries=(),
+            omitted=(),
+        )
+
 
 class Wheel(Model):
     format: Literal[1] = 1
@@ -76,6 +90,26 @@ class Wheel(Model):
     requires_python: str | None
     requires: tuple[str, ...]
     build: BuildRecord
+
+    @classmethod
+    def of(
+        cls, path: Path, name: str, version: str, pythons: tuple[str, ...], build: BuildRecord
+    ) -> Self:
+        """Describes a file. It gets no `needs` and no `extras`."""
+        metadata = read_metadata(path)
+        return cls(
+            name=name,
+            version=version,
+            filename=path.name,
+            sha256=sha256_file(path),
+            size=path.stat().st_size,
+            pythons=pythons,
+            needs=(),
+            extras=(),
+            requires_python=metadata["Requires-Python"],
+            requires=tuple(metadata.get_all("Requires-Dist", ())),
+            build=build,
+        )
 
     @property
     def install_name(self) -> str:

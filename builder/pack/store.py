@@ -186,21 +186,14 @@ class Store:
         )
 
 
+def describe_wheel(path: Path, target: Target, record: BuildRecord) -> Wheel:
+    recipe = target.recipe
+    wheel = Wheel.of(path, recipe.name, target.version, target.pythons, record)
+    return wheel.model_copy(update={"needs": recipe.needs, "extras": recipe.extras})
+
+
 def _write_entry(path: Path, target: Target, record: BuildRecord) -> tuple[Wheel, Path]:
-    recipe, metadata = target.recipe, read_metadata(path)
-    wheel = Wheel(
-        name=recipe.name,
-        version=target.version,
-        filename=path.name,
-        sha256=sha256_file(path),
-        size=path.stat().st_size,
-        pythons=target.pythons,
-        needs=recipe.needs,
-        extras=recipe.extras,
-        requires_python=metadata["Requires-Python"],
-        requires=tuple(metadata.get_all("Requires-Dist", ())),
-        build=record,
-    )
+    wheel = describe_wheel(path, target, record)
     write_file(path.with_name(_ENTRY), wheel.model_dump_json(indent=1))
     return wheel, path
 

@@ -165,6 +165,7 @@ class Times(Model):
     """How long each source took to compile, on any one machine."""
 
     format: Literal[1] = 1
+    architectures: Annotated[int, Field(ge=1)] = optional(1)  # how many each compile was for
     seconds: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(default={})
 
 

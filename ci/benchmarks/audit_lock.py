@@ -15,12 +15,11 @@ from pathlib import Path
 
 from builder.audit.run import audit
 from builder.console.report import Reporter
-from builder.files import sha256_file
 from builder.formats.manifest import BuildRecord, Manifest, Wheel
-from builder.formats.wheel import read_metadata, write_wheel
+from builder.formats.wheel import write_wheel
 from builder.index.lock import resolve
 from builder.pack.dependencies import change_dependencies
-from builder.pack.store import Store
+from builder.pack.store import Store, describe_wheel
 from builder.plan import Target, make_plan
 from builder.settings import load_settings
 from builder.workspace import Workspace, open_workspace
@@ -48,27 +47,7 @@ def _metadata_only_wheel(work: Workspace, target: Target, folder: Path) -> tuple
         tag="py3-none-any",
         extra_metadata={},
     )
-    return Wheel(
-        name=recipe.name,
-        version=target.version,
-        filename=path.name,
-        sha256=sha256_file(path),
-        size=path.stat().st_size,
-        pythons=target.pythons,
-        needs=recipe.needs,
-        extras=recipe.extras,
-        requires_python=None,
-        requires=tuple(read_metadata(path).get_all("Requires-Dist", ())),
-        build=BuildRecord(
-            origin=target.origin,
-            inputs=(),
-            patches=(),
-            toolchain={},
-            architectures=(),
-            binaries=(),
-            omitted=(),
-        ),
-    ), path
+    return describe_wheel(path, target, BuildRecord.empty(target.origin)), path
 
 
 def resolve_lock(work: Workspace, python: str, folder: Path) -> tuple[Manifest, dict[str, Path]]:

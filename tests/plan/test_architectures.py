@@ -95,6 +95,14 @@ def test_the_estimate_follows_the_architectures_and_the_jobs(
     assert f"takes about {text} here" in winbuild("plan", "--cuda", "13.0", *arguments)[1]
 
 
+@pytest.mark.parametrize(("arch", "seconds"), [("8.6", 60), ("8.6;8.9", 60), ("7.5;8.6;8.9", 90)])
+def test_times_may_be_for_several_architectures(winbuild, project, arch, seconds):
+    project.add("a", source=SOURCE)
+    write(project.root / "recipes/times/a-1.0.toml", "architectures = 2\nseconds = {'a.cu' = 60}")
+    [wheel] = plan(winbuild, "--project", project.root, "--arch", arch)["wheels"]
+    assert wheel["compile_seconds"] == seconds
+
+
 def test_the_estimate_names_a_package_that_it_cannot_count(winbuild, project):
     project.add("a", source=SOURCE)
     project.add("b", source=SOURCE | {"name": "b"})
