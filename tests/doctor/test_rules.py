@@ -69,6 +69,24 @@ def test_no_build_is_advised_for_a_gpu_that_cuda_has_dropped(tmp_path):
     assert advice == "This GPU is too old: the CUDA 13.0 stack needs 7.5 or newer."
 
 
+@pytest.mark.parametrize(("gpu", "is_reported"), [("7.5", False), ("8.9", False), ("12.0", True)])
+def test_a_gpu_may_be_too_old_for_a_package_that_it_does_without(tmp_path, gpu, is_reported):
+    project = Project(CHECKOUT)
+    stack = project.stack("13.0")
+    record = '{"architectures": ["8.6"], "min_architecture": "8.0"}'
+    installed = {"version": stack.packages["vllm-flash-attn"], "tags": (), "folder": ""}
+    pc = facts(
+        distributions=[
+            installed | {"name": "vllm-flash-attn", "record": record},
+            installed | {"name": "flash-attn", "record": None, "version": "1.0"},  # not ours
+        ],
+        gpus=[{"name": "Test GPU", "architecture": gpu}],
+    )
+    expected = expectations_of(project, stack)
+    rules = [f.rule for f in check_packages(expected, pc, lambda _: tmp_path, reinstall_command)]
+    assert (("gpu-code" in rules), "version" in rules) == (is_reported, False)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -102,16 +102,22 @@ def _package(
             yield from _gpu_code(expected, dist, gpu)
 
 
-def _built_for(dist: Distribution) -> list[str]:
-    """The architectures in its winbuild.json. Nothing is known of another builder's wheel."""
+def _built_for(dist: Distribution, gpu: Gpu) -> list[str]:
+    """The architectures in its winbuild.json, unless this GPU does without the package.
+
+    Nothing is known of another builder's wheel.
+    """
     try:
-        return [str(item) for item in json.loads(dist.record or "")["architectures"]]
+        record = json.loads(dist.record or "")
+        built = [str(item) for item in record["architectures"]]
+        oldest = str(record.get("min_architecture") or 0)
+        return built if release(gpu.architecture) >= release(oldest) else []
     except (ValueError, KeyError, TypeError):
         return []
 
 
 def _gpu_code(expected: Expectations, dist: Distribution, gpu: Gpu) -> Iterator[Finding]:
-    built, actual = _built_for(dist), release(gpu.architecture)
+    built, actual = _built_for(dist, gpu), release(gpu.architecture)
     older = [architecture for architecture in built if release(architecture) <= actual]
     # Machine code runs on later GPUs of the same major version.
     if not built or any(release(architecture)[:1] == actual[:1] for architecture in older):

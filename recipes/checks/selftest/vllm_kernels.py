@@ -1,12 +1,15 @@
 """Run the GPU kernels that every model uses, and compare their results with plain torch.
 
-Each case returns pairs of tensors: what the kernel computed, and what torch did in float32.
+Each case returns pairs of tensors: what the kernel computed, and what torch did in float32. It
+returns none if this GPU does not use the kernel.
 Everything is float16, which all supported GPUs have. Arguments select cases by name.
 """
 
 import importlib
 import json
 import sys
+from collections.abc import Callable
+from importlib.util import find_spec
 
 import torch
 from torch.nn import functional
@@ -55,14 +58,11 @@ def kv_cache_write() -> Pairs:
     return [(keys.flatten(0, 1)[slots], key), (values.flatten(0, 1)[slots], value)]
 
 
-def triton_attention() -> Pairs:
-    """Also shows that Triton can compile on this PC: the kernel, and its launcher in C."""
-    from vllm.v1.attention.ops.triton_unified_attention import unified_attention
-
+def _paged_attention(kernel: Callable[..., object], **options: object) -> Pairs:
     query, out = _random(2, TOKENS, HEADS, HEAD_SIZE)
     keys, values = _random(2, TOKENS // BLOCK_SIZE, BLOCK_SIZE, KV_HEADS, HEAD_SIZE)
     blocks = torch.randperm(TOKENS // BLOCK_SIZE, device="cuda")
-    unified_attention(
+    kernel(
         q=query,
         k=keys,
         v=values,
@@ -76,9 +76,7 @@ def triton_attention() -> Pairs:
         window_size=(-1, -1),
         block_table=blocks.int()[None],
         softcap=0.0,
-        q_descale=None,
-        k_descale=None,
-        v_descale=None,
+        **options,
     )
     in_order = (query, keys[blocks].flatten(0, 1), values[blocks].flatten(0, 1))
     by_head = (tensor.float().transpose(0, 1) for tensor in in_order)
@@ -86,7 +84,29 @@ def triton_attention() -> Pairs:
     return [(out, expected.transpose(0, 1))]
 
 
-CASES = (rms_norm, silu_and_mul, rotary_embedding, kv_cache_write, triton_attention)
+def triton_attention() -> Pairs:
+    """Also shows that Triton can compile on this PC: the kernel, and its launcher in C."""
+    from vllm.v1.attention.ops.triton_unified_attention import unified_attention
+
+    return _paged_attention(unified_attention, q_descale=None, k_descale=None, v_descale=None)
+
+
+def flash_attention() -> Pairs:
+    if torch.cuda.get_device_capability() < (8, 0) or not find_spec("vllm_flash_attn"):
+        return []
+    from vllm.vllm_flash_attn import flash_attn_varlen_func
+
+    return _paged_attention(flash_attn_varlen_func)
+
+
+CASES = (
+    rms_norm,
+    silu_and_mul,
+    rotary_embedding,
+    kv_cache_write,
+    triton_attention,
+    flash_attention,
+)
 
 
 def main() -> None:
@@ -96,8 +116,8 @@ def main() -> None:
     for case in CASES:
         if sys.argv[1:] and case.__name__ not in sys.argv[1:]:
             continue
-        relative = [((got - want).abs() / (1 + want.abs())).max() for got, want in case()]
-        errors[case.__name__] = float(torch.stack(relative).max())
+        if relative := [((got - want).abs() / (1 + want.abs())).max() for got, want in case()]:
+            errors[case.__name__] = float(torch.stack(relative).max())
     if wrong := {name: error for name, error in errors.items() if not error < TOLERANCE}:
         raise SystemExit(f"these kernels differ from torch by more than {TOLERANCE}: {wrong}")
     print("RESULT", json.dumps({"gpu": torch.cuda.get_device_name(), "largest_errors": errors}))
