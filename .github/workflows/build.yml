@@ -5,6 +5,8 @@ on:
   workflow_call:
     inputs:
       cuda: { type: string, required: true }
+      # Such as "default deepspeed", for the default packages and an optional one.
+      packages: { type: string, default: default }
       python: { type: string, default: all }
       arch: { type: string, default: "" }
       force-arch: { type: boolean, default: false }
@@ -37,6 +39,7 @@ on:
 # asked for contents: write, GitHub would refuse all callers who lack it, even when it is skipped.
 
 env:
+  PACKAGES: ${{ inputs.packages }}
   # Short, and the same in every job: the compiler cache's keys hold paths.
   WINBUILD_HOME: C:\wb
   WINBUILD_CUDA: ${{ inputs.cuda }}
@@ -72,8 +75,8 @@ jobs:
         env:
           PACKAGE: ${{ inputs.winbuild }}
       - id: plan
-        run: winbuild plan --shards ${{ inputs.shards }}
-      - run: winbuild patch check
+        run: winbuild plan "$env:PACKAGES" --shards ${{ inputs.shards }}
+      - run: winbuild patch check "$env:PACKAGES"
 
   shard:
     needs: plan
@@ -114,7 +117,7 @@ jobs:
           path: objects
           key: ${{ env.OBJECTS }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: ${{ env.OBJECTS }}-
-      - run: winbuild build --shard ${{ matrix.shard }}
+      - run: winbuild build "$env:PACKAGES" --shard ${{ matrix.shard }}
         env:
           AWS_ACCESS_KEY_ID: ${{ secrets.cache-user }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.cache-password }}
@@ -150,7 +153,7 @@ jobs:
           pattern: objects-${{ needs.plan.outputs.stack }}-*
           merge-multiple: true
           path: objects
-      - run: winbuild build
+      - run: winbuild build "$env:PACKAGES"
         env:
           AWS_ACCESS_KEY_ID: ${{ secrets.cache-user }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.cache-password }}

@@ -15,9 +15,9 @@ from builder.bundle.zips import Entry, write_zips
 from builder.errors import InputError
 from builder.formats.manifest import SELFTEST, read_manifest
 from tests.bundle.conftest import APP, BUNDLE, NAME, SITE, files_in, zip_of, zipped
-from tests.support import sha256, write, zip_bytes
+from tests.support import make_wheel, sha256, write, zip_bytes
 from tests.support.signing import PASSWORD, Signer
-from tests.support.small_index import BUILD
+from tests.support.small_index import BUILD, OLD
 
 
 @pytest.mark.slow
@@ -64,6 +64,22 @@ def test_what_a_bundle_holds(winbuild, built):
     )
     assert all(f"\n{name} " in output for name in sizes)
     assert "7 binaries are not signed" in output
+
+
+@pytest.mark.slow
+def test_an_optional_package_joins_the_bundle_and_does_not_rename_it(
+    winbuild, built, project, server
+):
+    scripts = {"addon-1.0.dist-info/entry_points.txt": "[console_scripts]\naddon = addon:main\n"}
+    files = {"addon.py": "def main(): pass\n"} | scripts
+    digest = server.publish(*make_wheel("addon", "1.0", files=files), OLD)
+    pin = {"name": "addon", "version": "1.0", "sha256": digest}
+    project.add("addon", wheel=pin, bundle={"commands": ["addon"]})
+    project.make_optional("addon")
+    for command in ((*BUILD, "addon"), BUNDLE):
+        code, output = winbuild(*command)
+        assert code == 0, output
+    assert {"app.exe", "addon.exe", f"{SITE}/addon.py"} <= files_in(built).keys()
 
 
 @pytest.mark.slow

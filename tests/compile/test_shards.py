@@ -40,7 +40,10 @@ def test_the_build_workflow_publishes_the_bytes_that_a_cold_build_gives(lab, tin
         {"WINBUILD_HOME": str(lab.settings.home), "WINBUILD_ALLOW_CPU_TORCH": "true"},
     )
     share = tmp_path / "share"
-    workflow.run(cuda="13.0", python="3.11", shards=2, project=str(tiny.root), publish=str(share))
+    tiny.make_optional("tiny")  # so that a step which ignores `packages` builds nothing
+    inputs = {"packages": "default tiny", "project": str(tiny.root), "publish": str(share)}
+    workflow.run(cuda="13.0", python="3.11", shards=2, **inputs)
+    tiny.save_recipe()  # it is a default package again
 
     assert [name.partition("-")[0] for name in workflow.output] == [
         *("plan", "shard", "shard", "assemble", "verify", "publish")

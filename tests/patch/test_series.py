@@ -181,6 +181,14 @@ def test_a_rebase_merges_drops_stops_and_continues(winbuild, patch, app, tree, p
     assert patch("save") == (0, "The series is unchanged.\n")
 
 
+def test_an_optional_package_stays_optional_after_a_rebase(patch, project, server):
+    project.make_optional("app")
+    release(server, "2.0", FILES)
+    assert patch("rebase", "--to", "2.0")[0] == 0
+    stack = tomllib.loads((project.root / "recipes/stacks/cu130.toml").read_text("utf-8"))
+    assert (stack["packages"], stack["optional_packages"]) == ({}, {"app": "2.0"})
+
+
 def test_a_rebase_can_be_given_up_and_bad_requests_change_nothing(patch, tree, project, server):
     release(server, "2.0", FILES | {"b.cu": "int y;\n"})
     before = everything_in(project.root)

@@ -26,7 +26,7 @@ OBJECTS = {
 
 @pytest.mark.parametrize("cuda", ["12.1", "13.0"])
 def test_every_series_applies(lab, tmp_path, cuda):
-    assert lab.winbuild("patch", "check", "--cuda", cuda, cwd=tmp_path)[0] == 0
+    assert lab.winbuild("patch", "check", "all", "--cuda", cuda, cwd=tmp_path)[0] == 0
 
 
 def test_patched_files_compile(lab):
