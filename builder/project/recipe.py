@@ -105,6 +105,7 @@ class Check(Model):
     model: bool = False  # it runs the model that verify.model pins
     needs_gpu: bool = False
     stand_ins: bool = False  # without a GPU, put empty DLLs in place of the CUDA ones
+    needs: tuple[Name, ...] = optional(())  # it is skipped if the index lacks one of these packages
     upstream_tests: bool = optional(False)  # run it in a folder that holds verify.upstream_tests
     compare: bool = optional(False)  # ci/gpu also runs it on Linux binaries, and compares results
     timeout_minutes: float = Field(default=30, gt=0)
@@ -116,7 +117,10 @@ class UpstreamTests(Model):
     The keys of the last three tables are globs, and their values are reasons.
     """
 
-    extensions: tuple[str, ...] = Field(min_length=1)  # the modules that register the operators
+    extensions: tuple[str, ...] = ()  # the modules that register the operators
+    # Globs of DLLs that export functions through tvm-ffi. Each is an operator, as DLL.FUNCTION.
+    ffi_libraries: tuple[InnerPath, ...] = optional(())
+    tests_of: Name | None = optional(None)  # another package of the stack, whose source has them
     folder: InnerPath = "tests"  # in the source
     added: InnerPath | None = None  # a folder under recipes/, whose files are copied into `folder`
     files: tuple[str, ...] = Field(min_length=1)  # files or `file::function`, relative to `folder`
@@ -128,6 +132,12 @@ class UpstreamTests(Model):
     not_run: dict[str, str] = Field(default={})  # test ids
     expected_failures: dict[str, str] = Field(default={})  # test ids
     uncalled_operators: dict[str, str] = Field(default={})  # operators that no test calls
+
+    @model_validator(mode="after")
+    def _names_a_binary(self) -> Self:
+        if not (self.extensions or self.ffi_libraries):
+            raise ValueError("give extensions or ffi_libraries, the binaries that the tests call")
+        return self
 
 
 class Verify(Model):

@@ -26,8 +26,8 @@ from builder.verify.upstream_tests import lay_out_tests
 from builder.workspace import Workspace, exclusive
 
 Facts = dict[str, JsonValue]
-# Returns None where this machine cannot run the check.
-Action = Callable[[Log], Facts | None]
+# Where the check cannot run, it returns what is lacking.
+Action = Callable[[Log], Facts | str]
 
 
 class _Checks:
@@ -69,9 +69,11 @@ class _Checks:
             env |= recipe.verify.env
         return check_imports(self.box, self.manifest, expected, env, log)
 
-    def _script(self, recipe: Recipe, check: Check, log: Log) -> Facts | None:
+    def _script(self, recipe: Recipe, check: Check, log: Log) -> Facts | str:
         if check.needs_gpu and not self.gpu:
-            return None
+            return "a GPU"
+        if lacking := set(check.needs) - {other.name for other in self.recipes}:
+            return f"{' and '.join(sorted(lacking))} in the index"
         env = recipe.verify.env | (self._dlls(log) if check.stand_ins else {})
         if check.model:
             folder = self.box.root / "models" / recipe.name
@@ -79,7 +81,8 @@ class _Checks:
             env["WINBUILD_MODEL"] = self.work.host.path(model)
         cwd = self.box.scratch(f"{recipe.name}-{check.name}")
         if check.upstream_tests:
-            lay_out_tests(self.work.sources, self.work.plan.project, recipe, cwd, self.box.python)
+            plan = self.work.plan
+            lay_out_tests(self.work.sources, plan.project, recipe, cwd, self.box.python, plan.stack)
         output = self.box.run(
             [self.work.plan.project.script(check.script), *check.args],
             log,
@@ -102,8 +105,8 @@ def _attempt(box: Sandbox, name: str, action: Action) -> Outcome:
     except WinbuildError as error:
         work.report.error(error)
         return Outcome(name=name, status="failed", seconds=_since(started), facts={})
-    if facts is None:
-        return Outcome(name=name, status="skipped", seconds=0, facts={"needs": "a GPU"})
+    if isinstance(facts, str):
+        return Outcome(name=name, status="skipped", seconds=0, facts={"needs": facts})
     return Outcome(name=name, status="passed", seconds=_since(started), facts=facts)
 
 

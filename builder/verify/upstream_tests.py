@@ -9,16 +9,34 @@ from builder.fetch.tree import TOP_FOLDER, Layer, sync_tree
 from builder.files import write_file
 from builder.project import Project
 from builder.project.recipe import Recipe
+from builder.project.stack import Stack
 
 
 def lay_out_tests(
-    sources: Sources, project: Project, recipe: Recipe, folder: Path, python: str
+    sources: Sources,
+    project: Project,
+    recipe: Recipe,
+    folder: Path,
+    python: str,
+    stack: Stack | None = None,
 ) -> None:
-    """Fill `folder` as recipes/checks/gpu/upstream_tests.py expects its working directory."""
+    """Fill `folder` as recipes/checks/gpu/upstream_tests.py expects its working directory.
+
+    `stack` gives the version of the package that `tests_of` names.
+    """
     tests = recipe.verify.upstream_tests
     assert tests is not None
-    root = folder / tests.folder
-    sync_tree(root, [Layer(sources.file(recipe.pin, python), f"{TOP_FOLDER}/{tests.folder}")])
+    root, pin = folder / tests.folder, recipe.pin
+    if tests.tests_of:
+        version = stack.all_packages.get(tests.tests_of) if stack else None
+        if version is None:
+            raise InputError(
+                f"{recipe.name} takes its tests from {tests.tests_of}, which is not in the stack",
+                "Correct verify.upstream_tests.tests_of in "
+                f"{project.recipe_file(recipe.name, recipe.version)}.",
+            )
+        pin = project.recipe(tests.tests_of, version).pin
+    sync_tree(root, [Layer(sources.file(pin, python), f"{TOP_FOLDER}/{tests.folder}")])
     sync_tree(folder / "requires", sources.layers(tests.requires, python))
     added = []
     if tests.added:
@@ -29,7 +47,7 @@ def lay_out_tests(
     for entry in tests.files:
         if not (root / entry.partition("::")[0]).is_file():
             raise InputError(
-                f"{recipe.pin} has no test file {tests.folder}/{entry.partition('::')[0]}",
+                f"{pin} has no test file {tests.folder}/{entry.partition('::')[0]}",
                 "Correct verify.upstream_tests.files in "
                 f"{project.recipe_file(recipe.name, recipe.version)}.",
             )

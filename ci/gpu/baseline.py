@@ -7,7 +7,7 @@ is compiled for the virtual architecture that the GPU would take from the Window
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from builder.files import write_file
@@ -51,11 +51,21 @@ def _options(unit: Object, capability: int) -> Iterator[str]:
 
 
 def write_baseline(
-    root: Path, extensions: Mapping[str, Sequence[Object]], capability: int, folder: Path
+    root: Path,
+    extensions: Mapping[str, Sequence[Object]],
+    capability: int,
+    folder: Path,
+    only_folders: Iterable[Path] | None = None,
 ) -> None:
-    """`root` is the package's folder in the home folder. The keys of `extensions` are modules."""
+    """`root` is the package's folder in the home folder. The keys of `extensions` are modules.
+
+    With `only_folders`, the files in those are copied, in place of the source and torch's headers.
+    """
     tree, headers = root / "src", Venv(root / "env").site_packages / "torch/include"
-    for source, target in ((tree, folder / "source"), (headers, folder / "packages/torch/include")):
+    whole = ((tree, folder / "source"), (headers, folder / "packages/torch/include"))
+    for path in (path for each in only_folders or () for path in each.iterdir() if path.is_file()):
+        write_file(folder / "source" / path.relative_to(tree), path.read_bytes())
+    for source, target in whole if only_folders is None else ():
         for path in source.rglob("*"):
             name = path.relative_to(source)
             if path.suffix in _SUFFIXES and name.parts[0] != "build" and path.is_file():

@@ -28,16 +28,23 @@ class Linker:
     scratch: Path
     log: Log
 
-    def link(self, extensions: Mapping[Path, Sequence[Path]], bridge: Path, headers: Path) -> None:
+    def link(
+        self,
+        extensions: Mapping[Path, Sequence[Path]],
+        bridge: Path,
+        headers: Path,
+        ffi_headers: Path | None = None,
+    ) -> None:
         """Write each extension from its objects, and the bridge that they all need.
 
-        `headers` is the include folder of the torch that the objects were compiled with.
+        `headers` is the include folder of the torch that the objects were compiled with, and
+        `ffi_headers` that of tvm-ffi if any of them uses it.
         """
         for folder in (self.scratch, bridge):
             folder.mkdir(parents=True, exist_ok=True)
         names = sorted({name for objects in extensions.values() for name in self._imports(objects)})
         self._build_host(names, bridge)
-        self._build_adapters(names, bridge, headers)
+        self._build_adapters(names, bridge, headers, ffi_headers)
         for extension, objects in extensions.items():
             extension.parent.mkdir(parents=True, exist_ok=True)
             command = [*self._link_command(objects, extension), "host.lib"]
@@ -87,7 +94,9 @@ class Linker:
             self.compilers.check(command, self.scratch, self.log, "build host.exe")
         shutil.copy(self.scratch / "host.exe", bridge)
 
-    def _build_adapters(self, names: Sequence[str], bridge: Path, headers: Path) -> None:
+    def _build_adapters(
+        self, names: Sequence[str], bridge: Path, headers: Path, ffi_headers: Path | None
+    ) -> None:
         lines = (f"{'PYTHON' if re.match('_?Py', n) else 'IMPORT'}({n})\n" for n in names)
         write_file(self.scratch / "imports.inc", "".join(lines))
         includes = (self.scratch, headers, self.compilers.cuda / "include")
@@ -95,6 +104,7 @@ class Linker:
             [
                 *("g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-s", "-DUSE_CUDA"),
                 *(f"-I{folder}" for folder in includes),
+                *(("-DWITH_TVM_FFI", f"-I{ffi_headers}") if ffi_headers else ()),
                 *(str(_SOURCES / "bridge.cpp"), "-o", str(bridge / "libbridge.so")),
             ],
             timeout=600,

@@ -26,12 +26,17 @@ class Object:
         return PureWindowsPath(self.command[0]).stem == "nvcc"
 
 
+def binary_of(module: str) -> str:
+    """Its path in the wheel. A DLL is no module of Python, and is named by that path."""
+    return module if module.endswith(".dll") else f"{module.replace('.', '/')}.pyd"
+
+
 def objects_of(compilers: Compilers, root: Path, module: str, log: Log) -> list[Object]:
-    """`root` is a package's folder in the home folder, and `module` one of its extensions."""
+    """`root` is a package's folder in the home folder, and `module` an extension or a DLL of it."""
     host, tree = compilers.work.host, root / "src"
     places = {"{source}": tree, "{packages}": Venv(root / "env").site_packages}
     roots = {name: PureWindowsPath(host.path(path)) for name, path in places.items()}
-    manifests = sorted(tree.glob("build/temp*/*/build.ninja"))
+    manifests = [*tree.glob("build/temp*/*/build.ninja"), *tree.glob("build/build.ninja")]
     if len(manifests) != 1:
         raise WinbuildError(
             f"{tree}: no build tree, so the objects of {module} cannot be linked again",
@@ -45,7 +50,7 @@ def objects_of(compilers: Compilers, root: Path, module: str, log: Log) -> list[
     entries = json.loads("\n".join(lines))
     folder = PureWindowsPath(host.path(manifests[0].parent))
     # CMake has a link step for each extension. setuptools links every object itself.
-    filename = f"{module.rpartition('.')[2]}.pyd"
+    filename = Path(binary_of(module)).name
     link = next((e["command"] for e in entries if e["output"] == filename), None)
     objects = []
     for entry in entries:
@@ -63,3 +68,14 @@ def objects_of(compilers: Compilers, root: Path, module: str, log: Log) -> list[
                 )
             )
     return objects
+
+
+def folders_read(compilers: Compilers, root: Path, log: Log) -> set[Path]:
+    """The folders of the source tree from which the build in build/ read sources and headers."""
+    host, tree = compilers.work.host, root / "src"
+    lines: list[str] = []
+    if compilers.run(["ninja", "-t", "deps"], cwd=tree / "build", on_line=lines.append).code:
+        raise log.failure(f"ninja could not list the headers of {tree / 'build'}")
+    spelled = PureWindowsPath(host.path(tree))
+    read = {PureWindowsPath(line.strip()).parent for line in lines if line.startswith(" ")}
+    return {tree.joinpath(*f.relative_to(spelled).parts) for f in read if f.is_relative_to(spelled)}

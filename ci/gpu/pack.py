@@ -36,7 +36,7 @@ from builder.workspace import Workspace, open_workspace
 from ci.gpu import tma
 from ci.gpu.baseline import write_baseline
 from ci.gpu.link import Linker
-from ci.gpu.objects import objects_of
+from ci.gpu.objects import binary_of, folders_read, objects_of
 from ci.gpu.parts import write_parts
 from ci.gpu.upstream import add_upstream
 
@@ -73,29 +73,40 @@ class Kit:
     log: Log
     extensions: dict[Path, list[Path]] = field(default_factory=dict)  # the objects of each
     checks: list[Check] = field(default_factory=list)
+    ffi_headers: Path | None = None
 
     def add_package(self, target: Target, wheel: Path, baseline: str | None) -> None:
         work, recipe = self.compilers.work, target.recipe
         assert recipe.verify.upstream_tests
         root, installed = work.trees / target.label, self.staging / recipe.name / "windows"
         sync_tree(installed, [Layer(wheel)])
-        modules = recipe.verify.upstream_tests.extensions
+        globs = recipe.verify.upstream_tests.ffi_libraries
+        libraries = sorted(path for glob in globs for path in installed.glob(glob))
+        modules = [
+            *recipe.verify.upstream_tests.extensions,
+            *(path.relative_to(installed).as_posix() for path in libraries),
+        ]
         units = {module: objects_of(self.compilers, root, module, self.log) for module in modules}
         for module, objects in units.items():
-            name = module.replace(".", "/") + ".pyd"
+            name = binary_of(module)
             _check_objects([unit.path for unit in objects], installed / name)
             self.extensions[self.binaries / name] = [unit.path for unit in objects]
-        for binary in list(installed.rglob("*.pyd")):
+        for binary in [*installed.rglob("*.pyd"), *libraries]:
             binary.unlink()
+        folders = folders_read(self.compilers, root, self.log) if libraries else None
+        if folders:
+            self.ffi_headers = _ffi_headers(folders)
         tests = self.staging / recipe.name / "tests" / recipe.name
-        lay_out_tests(work.sources, work.plan.project, recipe, tests, target.python)
+        lay_out_tests(
+            work.sources, work.plan.project, recipe, tests, target.python, work.plan.stack
+        )
         checks = checks_of(recipe)
         model = self.staging / "model/model"  # every check gets the first that a recipe pins
         if recipe.verify.model and any(check["model"] for check in checks) and not model.exists():
             lay_out_model(work.sources, recipe, model, target.python)
         if baseline:
             folder = self.staging / f"{recipe.name}-baseline/baseline" / recipe.name
-            write_baseline(root, units, capability_of(baseline), folder)
+            write_baseline(root, units, capability_of(baseline), folder, folders)
         self.checks += checks
 
     @property
@@ -106,11 +117,23 @@ class Kit:
         work = self.compilers.work
         headers = Venv(work.trees / target.label / "env").site_packages / "torch/include"
         bridge = self.staging / "bridge"
-        Linker(self.compilers, scratch, self.log).link(self.extensions, bridge / "bridge", headers)
+        linker = Linker(self.compilers, scratch, self.log)
+        linker.link(self.extensions, bridge / "bridge", headers, self.ffi_headers)
         for script in {check["script"] for check in self.checks} - {tma.SCRIPT}:
             folder = work.plan.project.script(script).parent  # scripts import their neighbours
             for path in folder.glob("*.py"):
                 write_file(bridge / Path(script).parent / path.name, path.read_bytes())
+
+
+def _ffi_headers(folders: set[Path]) -> Path:
+    """The include folder of the tvm-ffi that a build used, from the folders that it read."""
+    for folder in folders:
+        if folder.match("tvm/ffi"):
+            return folder.parents[1]
+    raise InputError(
+        "the build read no header of tvm-ffi from its source tree",
+        "Correct verify.upstream_tests.ffi_libraries, or add tvm-ffi to [[build.inputs]].",
+    )
 
 
 def _check_objects(objects: Sequence[Path], binary: Path) -> None:

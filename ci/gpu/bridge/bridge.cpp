@@ -49,7 +49,7 @@ int pretended_major, pretended_minor, pretended_shared_memory;
 void* find(const char* name) {
   static const std::string major = std::to_string(CUDART_VERSION / 1000);
   for (const std::string& library : {"libtorch_cpu.so"s, "libtorch_cuda.so"s, "libcudart.so." + major,
-                                     "libcublas.so." + major, "libcuda.so.1"s})
+                                     "libcublas.so." + major, "libcuda.so.1"s, "libtvm_ffi.so"s})
     if (void* handle = dlopen(library.c_str(), RTLD_LAZY))
       if (void* symbol = dlsym(handle, name)) return symbol;
   fprintf(stderr, "bridge: no Linux library has %s\n", name);
@@ -173,7 +173,18 @@ MS void python_function() {
   abort();
 }
 
+}  // namespace
+
+#ifdef WITH_TVM_FFI
+#include "tvm_ffi.h"
+#endif
+
+namespace {
+
 void* replacement(const std::string& name) {
+#ifdef WITH_TVM_FFI
+  if (void* found = tvm_ffi::replacement(name)) return found;
+#endif
   if (name == "torch_library_impl") return (void*)library_impl;
   if (name == "torch_from_blob") return (void*)from_blob;
   if (name == "cuGetProcAddress_v2") return (void*)proc_address;

@@ -25,6 +25,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ffi_libraries import load_dlls_through
+
 FOLDER = Path(__file__).resolve().parent
 # The most shared memory that a block can ask for on these consumer GPUs.
 SHARED_MEMORY = {"7.5": 65_536, "8.6": 101_376, "8.9": 101_376, "12.0": 101_376}
@@ -90,6 +92,7 @@ def prepare_python() -> None:
     sys.meta_path.append(PydImporter())
     load_so = torch.ops.load_library
     torch.ops.load_library = lambda path: (load if str(path).endswith(".pyd") else load_so)(path)
+    load_dlls_through(sys.modules[__name__])
     if architecture := os.environ.get("WINBUILD_AS_GPU"):
         library.bridge_pretend(*map(int, architecture.split(".")), SHARED_MEMORY[architecture])
 

@@ -14,6 +14,10 @@ static unsigned load(const char16_t* path) {
   return LoadLibraryW(reinterpret_cast<const wchar_t*>(path)) ? 0 : GetLastError();
 }
 
+static void* find(const char16_t* path, const char* name) {
+  return GetProcAddress(GetModuleHandleW(reinterpret_cast<const wchar_t*>(path)), name);
+}
+
 // No exception may unwind into Linux's frames.
 static const char* call(Boxed kernel, uint64_t* stack, uint64_t in, uint64_t out) {
   try {
@@ -45,7 +49,7 @@ static bool is_windows_block(void* block) {
   return VirtualQuery(block, &page, sizeof page) && page.State == MEM_COMMIT;
 }
 
-static Host host{slots, load, call, is_windows_block};
+static Host host{slots, load, find, call, is_windows_block};
 
 // An optional argument is a heap cell of 8 bytes, which one side allocates and the other frees.
 extern "C" void* shared_malloc(size_t size) {

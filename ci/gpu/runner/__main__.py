@@ -78,7 +78,7 @@ def run(args: argparse.Namespace) -> bool:
         baseline = pool.submit(_prepare_baseline, unpacked, work, report, args.baseline_without)
         unpacked["binaries"].result()
         say("compiling PTX, which takes minutes if the wheel is for an older GPU")
-        compile_ptx(list(work.glob("windows/**/*.pyd")))
+        compile_ptx([*work.glob("windows/**/*.pyd"), *work.glob("windows/**/*.dll")])
         say("the PTX is compiled")
         for archive in unpacked.values():
             archive.result()

@@ -59,7 +59,9 @@ def compile_baseline(folder: Path, without: Sequence[str], log: Path) -> None:
     for module, objects in extensions.items():
         if not objects:
             continue
-        binary = folder / "installed" / f"{module.replace('.', '/')}.so"
+        # tvm-ffi loads a Linux library under the name of a DLL too.
+        name = module if module.endswith(".dll") else f"{module.replace('.', '/')}.so"
+        binary = folder / "installed" / name
         binary.parent.mkdir(parents=True, exist_ok=True)
         link = ["nvcc", "-shared", *objects, "-o", str(binary), *options, *_LIBRARIES]
         if without:

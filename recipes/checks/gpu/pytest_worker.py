@@ -11,8 +11,9 @@ import importlib.util
 import json
 import os
 import random
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -52,12 +53,50 @@ def load_operators(extensions: list[str]) -> set[str]:
     }
 
 
-def count_calls(operators: set[str]) -> Callable[[], dict[str, int]]:
+def ffi_functions(globs: Iterable[str]) -> set[str]:
+    """What the libraries export through tvm-ffi, as LIBRARY.FUNCTION."""
+    found = set()
+    for glob in globs:
+        package, _, inner = glob.partition("/")
+        spec = importlib.util.find_spec(package)
+        files = list(Path(spec.origin or "").parent.glob(inner)) if spec else []
+        if not files:
+            sys.exit(f"no library {glob} is installed")
+        for file in files:
+            names = re.findall(rb"\0__tvm_ffi_([a-z]\w*)(?=\0)", file.read_bytes())
+            found |= {f"{file.stem}.{name.decode()}" for name in names}
+    return found
+
+
+def count_ffi_calls(calls: collections.Counter[str]) -> None:
+    import tvm_ffi
+
+    load_module = tvm_ffi.load_module
+
+    class CountingModule:
+        def __init__(self, path: str) -> None:
+            self._module, self._name = load_module(path), Path(path).stem
+
+        def __getattr__(self, name: str) -> Callable[..., Any]:
+            function = getattr(self._module, name)
+
+            def counting(*args: Any) -> Any:
+                calls[f"{self._name}.{name}"] += 1
+                return function(*args)
+
+            return counting
+
+    tvm_ffi.load_module = CountingModule
+
+
+def count_calls(operators: set[str], has_ffi_libraries: bool) -> Callable[[], dict[str, int]]:
     """Returns a function that says how often each operator has been called so far."""
     if bridge := sys.modules.get("winbuild_bridge"):
         counted: Callable[[], dict[str, int]] = bridge.calls  # as the binary is entered
         return counted
     calls: collections.Counter[str] = collections.Counter()
+    if has_ffi_libraries:
+        count_ffi_calls(calls)
 
     def counting(call: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -155,8 +194,9 @@ def main() -> None:
     import pytest
 
     operators = load_operators(selection["extensions"])
+    operators |= ffi_functions(selection.get("ffi_libraries", ()))
     emit("operators", names=sorted(operators))
-    calls, folder = count_calls(operators), selection["folder"]
+    calls, folder = count_calls(operators, "ffi_libraries" in selection), selection["folder"]
     for line in iter(sys.stdin.readline, ""):
         job = json.loads(line)
         plugin = Plugin(selection, job, calls)
