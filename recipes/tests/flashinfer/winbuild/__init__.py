@@ -1,0 +1,1 @@
+"""Tests that winbuild adds to those of vLLM for FlashInfer."""
