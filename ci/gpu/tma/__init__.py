@@ -64,7 +64,7 @@ def compile_objects(compilers: Compilers, log: Log) -> dict[str, list[Path]]:
 
 def _patch_hashes(compilers: Compilers) -> list[str]:
     (target,) = (t for t in compilers.work.plan.targets if t.recipe.name == "vllm")
-    return [patch.sha256 for patch in target.patches]
+    return [patch.sha256 for patch in target.patches if "+++ b/csrc/" in patch.text]
 
 
 def add_checks(staging: Path) -> list[dict[str, Any]]:
