@@ -167,7 +167,7 @@ def check_refusals(uses_flash_attention: bool) -> list[str]:
 
     cases = {
         "tensor parallel 2": (start(tensor_parallel_size=2), "no NCCL"),
-        "FLASHINFER": (start(attention_backend="FLASHINFER"), "No module named 'flashinfer'"),
+        "FLASHINFER": (start(attention_backend="FLASHINFER"), "ModuleNotFoundError"),
     }
     if not uses_flash_attention:
         why = "compute capability" if has_flash_attention() else "FlashAttention is not available"
@@ -196,6 +196,8 @@ def check_fp8_cache(card: cuda_device.Card) -> None:
 def check_card(card: cuda_device.Card, landmarks: dict[str, set[str]]) -> dict[str, object]:
     os.environ["VLLM_CACHE_ROOT"] = str(Path("cache").absolute())
     os.environ["VLLM_PLUGINS"] = "bitsandbytes"
+    # This check is about the usual install. FlashInfer's recipe checks what changes with it.
+    sys.modules["flashinfer"] = None  # type: ignore[assignment]
     cuda_device.pretend(card)
     from vllm.v1.sample.ops.topk_topp_sampler import flashinfer_sampler_supported
 
