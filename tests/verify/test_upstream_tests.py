@@ -16,16 +16,19 @@ def lay_out(isolated, project, server, tmp_path):
     def pin(filename, data):
         return {"url": server.add(filename, data), "sha256": sha256(data)}
 
-    def run(*files):
+    def run(*files, **keys):
         source = {"app-1.0/tests/test_a.py": "upstream's\n", "app-1.0/app.py": ""}
-        tests = {"extensions": ["app._C"], "files": files, "cases": 2, "added": "ours"}
+        tests = {"extensions": ["app._C"], "files": files, "cases": 2, "added": "ours"} | keys
         tests["requires"] = [pin(*make_wheel("runner", "1.0", files={"runner.py": ""}))]
         sdist = pin("app-1.0.tar", tar_bytes(source))
         project.add("app", source=sdist, verify={"upstream_tests": tests})
+        other = tar_bytes({"other-2.0/tests/test_a.py": "the other package's\n"})
+        project.add("other", "2.0", source=pin("other-2.0.tar", other))
         project.patch("app", "0001-a.patch", make_patch("tests/test_a.py", "upstream's\n", "x\n"))
         write(project.root / "recipes/ours/more/test_b.py", "ours")
         loaded, sources = Project(project.root), Sources(load_settings(), Reporter())
-        lay_out_tests(sources, loaded, loaded.recipe("app", "1.0"), tmp_path / "run", "3.11")
+        recipe, stack = loaded.recipe("app", "1.0"), loaded.stack("13.0")
+        lay_out_tests(sources, loaded, recipe, tmp_path / "run", "3.11", stack)
         return tmp_path / "run"
 
     return run
@@ -43,3 +46,15 @@ def test_the_tests_are_unpatched_and_the_package_is_left_out(lay_out):
 def test_a_file_that_the_release_lacks_is_named_with_its_recipe(lay_out):
     with pytest.raises(InputError, match=r"no test file tests/test_gone\.py\n.*app-1\.0\.toml"):
         lay_out("test_gone.py")
+
+
+def test_the_tests_may_be_those_of_another_package_of_the_stack(lay_out):
+    folder = lay_out("test_a.py", tests_of="other")
+    assert (folder / "tests/test_a.py").read_bytes() == b"the other package's\n"
+    with pytest.raises(InputError, match=r"from absent, which is not in the stack\n.*tests_of"):
+        lay_out("test_a.py", tests_of="absent")
+
+
+def test_tests_need_a_binary_to_call(lay_out):
+    with pytest.raises(InputError, match="give extensions or ffi_libraries"):
+        lay_out("test_a.py", extensions=[])

@@ -69,7 +69,8 @@ def check_other_modules() -> int:
             function()
             unclear.append(f"{function.__name__}() returned")
         except Exception as error:
-            if LACKS not in str(error):
+            # An ImportError names a package or a part of FlashInfer that is omitted.
+            if LACKS not in str(error) and not isinstance(error, ImportError):
                 unclear.append(f"{function.__name__}() raised {error!r}")
     require(generators and not unclear, "\n".join(sorted(unclear)) or "found no generator")
     return len(generators)
