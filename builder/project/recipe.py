@@ -105,7 +105,8 @@ class Check(Model):
     model: bool = False  # it runs the model that verify.model pins
     needs_gpu: bool = False
     stand_ins: bool = False  # without a GPU, put empty DLLs in place of the CUDA ones
-    needs: tuple[Name, ...] = optional(())  # it is skipped if the index lacks one of these packages
+    # It is skipped if the index lacks one of these packages, and may use the model that one pins.
+    needs: tuple[Name, ...] = optional(())
     upstream_tests: bool = optional(False)  # run it in a folder that holds verify.upstream_tests
     compare: bool = optional(False)  # ci/gpu also runs it on Linux binaries, and compares results
     timeout_minutes: float = Field(default=30, gt=0)
@@ -208,7 +209,7 @@ class Recipe(Model):
             raise ValueError("give either a [source] to compile or a [wheel] to take, or both")
         if self.build.from_wheel and not self.wheel:
             raise ValueError("build.from_wheel needs a [wheel]")
-        if any(check.model for check in self.verify.checks) and not self.verify.model:
+        if not self.verify.model and any(c.model and not c.needs for c in self.verify.checks):
             raise ValueError("a check uses a model, so verify.model must pin its files")
         runs_tests = any(check.upstream_tests for check in self.verify.checks)
         if runs_tests and not (self.verify.upstream_tests and self.source):

@@ -76,8 +76,10 @@ class _Checks:
             return f"{' and '.join(sorted(lacking))} in the index"
         env = recipe.verify.env | (self._dlls(log) if check.stand_ins else {})
         if check.model:
-            folder = self.box.root / "models" / recipe.name
-            model = lay_out_model(self.work.sources, recipe, folder, self.box.python)
+            needed = (other for other in self.recipes if other.name in check.needs)
+            owner = next((each for each in (recipe, *needed) if each.verify.model), recipe)
+            folder = self.box.root / "models" / owner.name
+            model = lay_out_model(self.work.sources, owner, folder, self.box.python)
             env["WINBUILD_MODEL"] = self.work.host.path(model)
         cwd = self.box.scratch(f"{recipe.name}-{check.name}")
         if check.upstream_tests:

@@ -26,7 +26,7 @@ def lay_out_tests(
     """
     tests = recipe.verify.upstream_tests
     assert tests is not None
-    root, pin = folder / tests.folder, recipe.pin
+    root, pin, requires = folder / tests.folder, recipe.pin, tests.requires
     if tests.tests_of:
         version = stack.all_packages.get(tests.tests_of) if stack else None
         if version is None:
@@ -35,9 +35,12 @@ def lay_out_tests(
                 "Correct verify.upstream_tests.tests_of in "
                 f"{project.recipe_file(recipe.name, recipe.version)}.",
             )
-        pin = project.recipe(tests.tests_of, version).pin
+        owner = project.recipe(tests.tests_of, version)
+        pin = owner.pin
+        if owner.verify.upstream_tests and not requires:
+            requires = owner.verify.upstream_tests.requires
     sync_tree(root, [Layer(sources.file(pin, python), f"{TOP_FOLDER}/{tests.folder}")])
-    sync_tree(folder / "requires", sources.layers(tests.requires, python))
+    sync_tree(folder / "requires", sources.layers(requires, python))
     added = []
     if tests.added:
         source = project.script(tests.added)

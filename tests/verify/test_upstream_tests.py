@@ -18,12 +18,14 @@ def lay_out(isolated, project, server, tmp_path):
 
     def run(*files, **keys):
         source = {"app-1.0/tests/test_a.py": "upstream's\n", "app-1.0/app.py": ""}
-        tests = {"extensions": ["app._C"], "files": files, "cases": 2, "added": "ours"} | keys
+        tests = {"extensions": ["app._C"], "files": files, "cases": 2, "added": "ours"}
         tests["requires"] = [pin(*make_wheel("runner", "1.0", files={"runner.py": ""}))]
         sdist = pin("app-1.0.tar", tar_bytes(source))
-        project.add("app", source=sdist, verify={"upstream_tests": tests})
+        project.add("app", source=sdist, verify={"upstream_tests": tests | keys})
         other = tar_bytes({"other-2.0/tests/test_a.py": "the other package's\n"})
-        project.add("other", "2.0", source=pin("other-2.0.tar", other))
+        project.add(
+            "other", "2.0", source=pin("other-2.0.tar", other), verify={"upstream_tests": tests}
+        )
         project.patch("app", "0001-a.patch", make_patch("tests/test_a.py", "upstream's\n", "x\n"))
         write(project.root / "recipes/ours/more/test_b.py", "ours")
         loaded, sources = Project(project.root), Sources(load_settings(), Reporter())
@@ -49,7 +51,8 @@ def test_a_file_that_the_release_lacks_is_named_with_its_recipe(lay_out):
 
 
 def test_the_tests_may_be_those_of_another_package_of_the_stack(lay_out):
-    folder = lay_out("test_a.py", tests_of="other")
+    folder = lay_out("test_a.py", tests_of="other", requires=[])
+    assert (folder / "requires/runner.py").is_file()
     assert (folder / "tests/test_a.py").read_bytes() == b"the other package's\n"
     with pytest.raises(InputError, match=r"from absent, which is not in the stack\n.*tests_of"):
         lay_out("test_a.py", tests_of="absent")
