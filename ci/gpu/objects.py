@@ -12,6 +12,9 @@ from builder.errors import WinbuildError
 from builder.toolchain.compilers import Compilers
 from builder.toolchain.venv import Venv
 
+# Where setuptools, in the tree or in a recipe's build.folder, and plain ninja keep their steps.
+_MANIFESTS = ("build/temp*/*/build.ninja", "*/build/temp*/*/build.ninja", "build/build.ninja")
+
 
 @dataclass(frozen=True)
 class Object:
@@ -36,7 +39,7 @@ def objects_of(compilers: Compilers, root: Path, module: str, log: Log) -> list[
     host, tree = compilers.work.host, root / "src"
     places = {"{source}": tree, "{packages}": Venv(root / "env").site_packages}
     roots = {name: PureWindowsPath(host.path(path)) for name, path in places.items()}
-    manifests = [*tree.glob("build/temp*/*/build.ninja"), *tree.glob("build/build.ninja")]
+    manifests = [path for glob in _MANIFESTS for path in tree.glob(glob)]
     if len(manifests) != 1:
         raise WinbuildError(
             f"{tree}: no build tree, so the objects of {module} cannot be linked again",

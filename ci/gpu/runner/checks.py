@@ -101,7 +101,7 @@ class Runner:
 
     def _sides(self, check: Check) -> list[str]:
         has_baseline = (self.work / "baseline" / check.package).is_dir()
-        has_upstream = check.compare and (self.work / "upstream").is_dir()
+        has_upstream = check.compare and (self.work / "upstream" / check.package).is_dir()
         return ["windows", *["linux"] * has_baseline, *["upstream"] * has_upstream]
 
     def _wait_for_baseline(self) -> None:

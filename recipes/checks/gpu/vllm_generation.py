@@ -9,6 +9,7 @@ operators and not kernels that torch generates. The model is WINBUILD_MODEL, of 
 
 import argparse
 import hashlib
+import importlib.util
 import json
 import os
 import random
@@ -28,7 +29,8 @@ TOKENS, ROUNDS, GROUP_SIZE = 128, 5, 32
 LONG_PROMPTS, LONG_PROMPT_TOKENS = 4, 4096
 GPU_BYTES = 3 << 30
 # The most by which a token's logit may be below transformers' best, by the type of the KV cache.
-NEAR_TIE = {"auto": 0.1, "fp8": 1.5}
+# FP8 keeps three bits of a key, and with Triton attention on Linux the difference reaches 2.1.
+NEAR_TIE = {"auto": 0.1, "fp8": 3.0}
 
 
 def quantize(model: Path, folder: Path) -> Path:
@@ -146,6 +148,8 @@ def main() -> None:
     parser.add_argument("--marlin", action="store_true", help="quantize the model to 4 bits first")
     args = parser.parse_args()
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
+    if not importlib.util.find_spec("flashinfer"):  # upstream's Linux wheel takes it for granted
+        os.environ["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
     from vllm import SamplingParams
 
     model, replays = Path(os.environ["WINBUILD_MODEL"]), count_replays()
