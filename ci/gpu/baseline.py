@@ -21,10 +21,11 @@ _VIRTUAL_ARCHITECTURE = re.compile(r"arch=compute_(\d+)(\w?),code=")
 # The patches split some sources into NAME.partN.cu, for Windows alone. The baseline does so too.
 _PARTS_ON_WINDOWS = re.compile(rb'#ifdef _WIN32(?=\s+#include "[^"]*\.parts\.cuh")')
 # runner/baseline.py writes machine.ninja, which sets $machine_options, and links the objects.
+# nvcc spells out decltype(function) with the default arguments, which g++ takes if permissive.
 _RULES = """\
 include machine.ninja
 rule compile
-  command = nvcc $options $machine_options -Xcompiler=-fPIC,-O2 -w -c $in -o $out
+  command = nvcc $options $machine_options -Xcompiler=-fPIC,-O2,-fpermissive -w -c $in -o $out
   description = $in
 """
 

@@ -1,5 +1,8 @@
 import pytest
 
+from builder.plan import make_plan
+from builder.settings import Settings
+
 SOURCE = {"name": "a", "version": "1.0", "sha256": "0" * 64}
 
 
@@ -44,3 +47,15 @@ def test_a_recipe_must_accept_the_stacks_versions(plan, project, keys, message):
     code, output = plan()
     assert code == (2 if message else 0)
     assert not message or (message in output and str(recipe) in output)
+
+
+def test_built_in_inputs_from_a_linux_wheel_say_so(isolated):
+    """Otherwise they are found only if the audit has already downloaded that wheel."""
+    recipes = [target.recipe for target in make_plan(Settings(cuda="13.0"), ["all"]).targets]
+    inputs = [
+        part
+        for recipe in recipes
+        for part in recipe.build.inputs
+        if recipe.audit.upstream and part.sha256 == recipe.audit.upstream.sha256
+    ]
+    assert {part.linux_wheel for part in inputs} == {True}

@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from typing import Any
 
 import torch
 from deepspeed.ops.adagrad import DeepSpeedCPUAdagrad
@@ -11,7 +12,7 @@ from references import Lion, compare
 
 # Scalar code alone, and then every width of the vector code with a scalar rest.
 SIZES = (7, 1000 * 64 + 32 + 8 + 3)
-OPTIONS = {"lr": 0.05, "weight_decay": 0.1}
+OPTIONS: dict[str, Any] = {"lr": 0.05, "weight_decay": 0.1}
 
 
 def main() -> None:

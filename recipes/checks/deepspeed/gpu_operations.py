@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from typing import Any
 
 import torch
 from deepspeed.ops.adam import FusedAdam
@@ -9,7 +10,7 @@ from deepspeed.ops.lion import FusedLion
 from deepspeed.ops.op_builder.all_ops import ALL_OPS
 from references import Lion, compare
 
-OPTIONS = {"lr": 0.05, "weight_decay": 0.1}
+OPTIONS: dict[str, Any] = {"lr": 0.05, "weight_decay": 0.1}
 assert_close = partial(torch.testing.assert_close, rtol=1e-2, atol=1e-2)
 
 
