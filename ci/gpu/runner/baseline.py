@@ -21,6 +21,7 @@ extern "C" void not_compiled() {{ throw std::runtime_error("{NOT_COMPILED}"); }}
 """
 _LIBRARIES = ("-ltorch_cpu", "-ltorch_cuda", "-lcuda")  # cuBLAS comes with torch_cuda
 _UNDEFINED_CPP_FUNCTION = re.compile(r"undefined reference to `(_Z\w+)'")
+_CPP_SYMBOL = re.compile(r" (?:GLOBAL|WEAK) +(\w+) +(\w+) (_Z\w+)$", re.MULTILINE)
 
 
 def _machine_options() -> list[str]:
@@ -31,6 +32,21 @@ def _machine_options() -> list[str]:
     for wheels in packages.glob("nvidia/cu*/include"):  # libraries that the toolkit may lack
         options.append(f"-Xcompiler=-idirafter,{wheels}")
     return options
+
+
+def _hidden_and_undefined(folder: Path, objects: Sequence[str]) -> set[str]:
+    """Such as the kernels of a source that was left out. The linker stops at the first of them."""
+    table = subprocess.check_output(
+        ["readelf", "--syms", "--wide", *objects], cwd=folder, text=True
+    )
+    symbols = _CPP_SYMBOL.findall(table)
+    hidden = {name for visibility, _, name in symbols if visibility == "HIDDEN"}
+    return hidden - {name for _, section, name in symbols if section != "UND"}
+
+
+def _write_stubs(folder: Path, names: set[str]) -> None:
+    aliases = (f'asm(".globl {name}; .set {name}, not_compiled");\n' for name in sorted(names))
+    (folder / "stubs.cpp").write_text(_STUB + "".join(aliases), "utf-8")
 
 
 def compile_baseline(folder: Path, without: Sequence[str], log: Path) -> None:
@@ -65,12 +81,12 @@ def compile_baseline(folder: Path, without: Sequence[str], log: Path) -> None:
         binary.parent.mkdir(parents=True, exist_ok=True)
         link = ["nvcc", "-shared", *objects, "-o", str(binary), *options, *_LIBRARIES]
         if without:
+            link += ["-Xcompiler=-fPIC", "stubs.cpp"]
+            _write_stubs(folder, hidden := _hidden_and_undefined(folder, objects))
             start = log.stat().st_size
             run(*link, "-Xlinker=--no-undefined,--no-demangle", may_fail=True)
             missing = set(_UNDEFINED_CPP_FUNCTION.findall(log.read_bytes()[start:].decode()))
-            aliases = (f'asm(".globl {name}; .set {name}, not_compiled");\n' for name in missing)
-            (folder / "stubs.cpp").write_text(_STUB + "".join(aliases), "utf-8")
-            link += ["-Xcompiler=-fPIC", "stubs.cpp"]
+            _write_stubs(folder, hidden | missing)
         run(*link)
 
 

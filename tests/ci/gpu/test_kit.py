@@ -151,6 +151,9 @@ def test_a_source_that_the_baseline_leaves_out_fails_only_when_it_is_called(tmp_
     monkeypatch.setattr(baseline, "_machine_options", list)
     monkeypatch.setattr(baseline, "_LIBRARIES", ())
     source = "#include <stdexcept>\n#include <string>\nvoid left_out();\nstd::string text;\n"
+    # nvcc hides kernels, and a launch takes their addresses.
+    source += "#pragma GCC visibility push(hidden)\nvoid one();\nvoid two();\n"
+    source += "#pragma GCC visibility pop\nauto kernel(bool first) { return first ? one : two; }\n"
     source += 'extern "C" const char* call() { try { left_out(); } '
     source += "catch (std::exception& error) { text = error.what(); } return text.c_str(); }"
     write(tmp_path / "a.cpp", source)
