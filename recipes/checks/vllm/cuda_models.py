@@ -106,4 +106,6 @@ LATENT_ATTENTION = DECODER | {
     "num_key_value_heads": 4,
     "n_routed_experts": 8,
     "num_experts_per_tok": 2,
+    "n_group": 1,
+    "topk_group": 1,
 }
