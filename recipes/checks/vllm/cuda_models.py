@@ -106,6 +106,5 @@ LATENT_ATTENTION = DECODER | {
     "num_key_value_heads": 4,
     "n_routed_experts": 8,
     "num_experts_per_tok": 2,
-    "n_group": 1,
-    "topk_group": 1,
+    "first_k_dense_replace": 1,  # its shared experts would need a CUDA stream
 }
