@@ -10,7 +10,7 @@ Optimizer = Callable[[list[Any]], Any]  # makes one for a list of parameters
 
 
 class Lion:
-    """torch.optim has none."""
+    """torch.optim has none. The betas are DeepSpeed's defaults."""
 
     def __init__(self, parameters: list[Any], lr: float, weight_decay: float) -> None:
         self.lr, self.weight_decay = lr, weight_decay
@@ -20,7 +20,7 @@ class Lion:
         for parameter, momentum in self.momenta:
             direction = momentum.lerp(parameter.grad, 1 - 0.9).sign()
             parameter.data.mul_(1 - self.lr * self.weight_decay).sub_(direction, alpha=self.lr)
-            momentum.lerp_(parameter.grad, 1 - 0.99)
+            momentum.lerp_(parameter.grad, 1 - 0.999)
 
 
 def compare(
