@@ -57,12 +57,15 @@ def wheel_requirements(source, recipe):
     return [line for line in lines if line and not line.startswith("-")]
 
 
-def windows_requirements(source, recipe):
-    """The wheel's requirements, with Triton under the name that the public index has."""
+def windows_requirements(source, recipe, stack):
+    """The wheel's requirements that a public index has. Of the stack's packages that is Triton,
+    under another name, and serving on the CPU does without the others."""
     for line in wheel_requirements(source, recipe):
-        # No registry has xformers for Windows, and serving on the CPU does without it.
-        if "extra ==" not in line and (name := Requirement(line).name) != "xformers":
-            yield line.replace("triton", "triton-windows", 1) if name == "triton" else line
+        name = Requirement(line).name
+        if name == "triton":
+            yield line.replace("triton", "triton-windows", 1)
+        elif "extra ==" not in line and name not in stack.all_packages:
+            yield line
 
 
 @pytest.mark.parametrize(
@@ -80,7 +83,7 @@ def test_the_patched_source_serves_the_tokens_of_transformers(lab, cuda, script)
         sync_tree(source, work.sources.target_layers(target), target.patches)
         as_of = f"--exclude-newer={work.plan.stack.resolve_as_of}T00:00:00Z"
         options = [as_of, "--exclude-newer-package=triton-windows=false", "--exact"]
-        requirements = windows_requirements(source, target.recipe)
+        requirements = windows_requirements(source, target.recipe, work.plan.stack)
         install_for_windows(work, venv, [*options, *requirements], log)
         triton = work.plan.targets[0]
         installed = {name: venv.site_packages / name for name in touched_files(triton.patches)}
