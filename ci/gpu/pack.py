@@ -209,6 +209,8 @@ def pack(work: Workspace, args: argparse.Namespace) -> None:
             kit.link(built[0][0], scratch)
         if args.site_packages:
             shutil.copytree(args.site_packages, kit.staging / "site-packages/site-packages")
+        if args.upstream_packages:
+            shutil.copytree(args.upstream_packages, kit.staging / "upstream-packages/upstream")
         with work.report.step("compress"):
             folders = sorted(kit.staging.iterdir())
             archives = {folder.name: write_parts(folder, out, folder.name) for folder in folders}
@@ -251,6 +253,12 @@ def main() -> None:
         choices=_ARCHITECTURES,
         help="add upstream's Linux wheels, with the code for this GPU, and compare speed with them",
     )
+    parser.add_argument(
+        "--upstream-packages",
+        type=Path,
+        metavar="DIR",
+        help="add Linux packages for those wheels alone, such as upstream's flashinfer-python",
+    )
     parser.add_argument("--tma", action="store_true", help="add some of vLLM's kernels for 9.0")
     parser.add_argument(
         "--site-packages",
@@ -259,8 +267,12 @@ def main() -> None:
         help="add Linux packages (pip install --target DIR), for a machine without a network",
     )
     args = parser.parse_args()
-    if args.site_packages and not args.site_packages.is_dir():
-        raise InputError(f"{args.site_packages}: no such folder", "Correct --site-packages.")
+    folders = {"--site-packages": args.site_packages, "--upstream-packages": args.upstream_packages}
+    for flag, folder in folders.items():
+        if folder and not folder.is_dir():
+            raise InputError(f"{folder}: no such folder", f"Correct {flag}.")
+    if args.upstream_packages and not args.upstream:
+        raise InputError("--upstream-packages needs --upstream", "Add it, with your GPU.")
     settings = load_settings(cuda=args.cuda, out=args.out[0] if args.out else None)
     with open_workspace(settings, make_plan(settings, args.packages), Reporter()) as work:
         pack(work, args)

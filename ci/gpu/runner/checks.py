@@ -25,6 +25,11 @@ _ENVIRONMENT = {
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # as on Windows
     "VLLM_HOST_IP": "127.0.0.1",
 }
+_UPSTREAM_ENVIRONMENT = {
+    "FLASHINFER_NO_DOWNLOAD": "1",
+    "VLLM_HAS_FLASHINFER_CUBIN": "1",  # or vLLM asks NVIDIA's server before it selects XQA
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",  # it would be compiled, though no check samples
+}
 
 
 def say(progress: str) -> None:
@@ -101,7 +106,8 @@ class Runner:
 
     def _sides(self, check: Check) -> list[str]:
         has_baseline = (self.work / "baseline" / check.package).is_dir()
-        has_upstream = check.compare and (self.work / "upstream" / check.package).is_dir()
+        installed = f"upstream/{check.package.replace('-', '_')}-*.dist-info"
+        has_upstream = check.compare and any(self.work.glob(installed))
         return ["windows", *["linux"] * has_baseline, *["upstream"] * has_upstream]
 
     def _wait_for_baseline(self) -> None:
@@ -137,6 +143,8 @@ class Runner:
             "WINBUILD_MODEL": str(model),
             "WINBUILD_TIMING_LOCK": str(work / "timing.lock"),
         }
+        if side == "upstream":
+            env |= _UPSTREAM_ENVIRONMENT | {"FLASHINFER_WORKSPACE_BASE": str(work / "compiled")}
         bridge = [str(work / "bridge/bridge.py")] if side == "windows" else []
         command = [self.python, *bridge, str(work / check.script), *arguments]
         command += [argument.replace("{model}", str(model)) for argument in check.args]

@@ -22,11 +22,24 @@ def _lock(operation: str) -> None:
 
 
 @contextlib.contextmanager
+def _on_the_last_core() -> Iterator[None]:
+    """A machine's cores differ in speed, so processes that are compared measure on the same one."""
+    if sys.platform == "win32":
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    yield
+    os.sched_setaffinity(0, cores)
+
+
+@contextlib.contextmanager
 def alone() -> Iterator[None]:
     _lock("LOCK_UN")
     time.sleep(0.01)  # other processes get a turn
     _lock("LOCK_EX")
-    yield
+    with _on_the_last_core():
+        yield
     _lock("LOCK_UN")
 
 

@@ -1,7 +1,8 @@
 """Generate greedily through vLLM's LLM class with CUDA graphs, and measure tokens per second.
 
 Each token must be the one that transformers would choose after the same tokens, or nearly tie
-with it. Long prompts run twice, the second time from the prefix cache.
+with it. Long prompts run twice, the second time from the prefix cache. A small model keeps the
+GPU waiting for Python, so the time of a decode step on the GPU alone is measured too.
 
 torch.compile is off, so that norms, rotary embeddings and activations are vLLM's compiled
 operators and not kernels that torch generates. The model is WINBUILD_MODEL, of the Llama family.
@@ -9,15 +10,16 @@ operators and not kernels that torch generates. The model is WINBUILD_MODEL, of 
 
 import argparse
 import hashlib
-import importlib.util
 import json
 import os
 import random
 import shutil
+import statistics
 import time
 from pathlib import Path
 from typing import Any
 
+import against_transformers
 import timing
 import torch
 from safetensors.torch import load_file, save_file
@@ -25,12 +27,9 @@ from safetensors.torch import load_file, save_file
 SUBJECTS = ("France", "Japan", "Italy", "Egypt", "Canada", "Spain", "Kenya", "Peru")
 OPENINGS = ("The capital of {} is", "The history of {}", "People in {} eat", "A trip to {} starts")
 PROMPTS = [opening.format(subject) for opening in OPENINGS for subject in SUBJECTS]
-TOKENS, ROUNDS, GROUP_SIZE = 128, 5, 32
+TOKENS, ROUNDS, GROUP_SIZE = 128, 10, 32
 LONG_PROMPTS, LONG_PROMPT_TOKENS = 4, 4096
 GPU_BYTES = 3 << 30
-# The most by which a token's logit may be below transformers' best, by the type of the KV cache.
-# FP8 keeps three bits of a key, and with Triton attention on Linux the difference reaches 2.1.
-NEAR_TIE = {"auto": 0.1, "fp8": 3.0}
 
 
 def quantize(model: Path, folder: Path) -> Path:
@@ -80,28 +79,6 @@ def long_prompts(tokenizer: Any) -> list[list[int]]:
     return prompts
 
 
-def compare_with_transformers(model: Path, requests: list[Any]) -> dict[str, Any]:
-    """transformers reads each answer in float32, so one near tie does not hide later tokens."""
-    from transformers import AutoModelForCausalLM
-
-    reference = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).cuda()
-    shortfalls = []
-    for request in requests:
-        answer = list(request.outputs[0].token_ids)
-        ids = torch.tensor([[*request.prompt_token_ids, *answer]], device="cuda")
-        with torch.inference_mode():
-            logits = reference(ids[:, :-1], logits_to_keep=len(answer), use_cache=False).logits[0]
-        shortfalls.append(logits.amax(1) - logits.gather(1, ids[0, -len(answer) :, None])[:, 0])
-    shortfall = torch.cat(shortfalls)
-    del reference
-    torch.cuda.empty_cache()
-    return {
-        "tokens": len(shortfall),
-        "not its first choice": int(shortfall.count_nonzero()),
-        "largest difference of logits": round(float(shortfall.max()), 4),
-    }
-
-
 def start_vllm(model: Path, args: argparse.Namespace) -> Any:
     from vllm import LLM
 
@@ -116,6 +93,7 @@ def start_vllm(model: Path, args: argparse.Namespace) -> Any:
         kv_cache_memory_bytes=1 << 30,
         kv_cache_dtype=args.kv_cache_dtype,
         attention_backend=args.backend,
+        kernel_config={"enable_flashinfer_autotune": False},  # of GEMMs that this model lacks
         compilation_config={
             "mode": 0,
             "cudagraph_mode": "FULL_DECODE_ONLY",
@@ -128,31 +106,32 @@ def start_vllm(model: Path, args: argparse.Namespace) -> Any:
     return llm
 
 
-def count_replays() -> list[None]:
-    """Returns a list that grows with each replay of a CUDA graph."""
-    replays: list[None] = []
+def time_replays() -> list[tuple[Any, Any]]:
+    """Returns a list that gets the GPU's start and end of each replay of a CUDA graph."""
+    replays: list[tuple[Any, Any]] = []
     replay = torch.cuda.CUDAGraph.replay
 
-    def counting_replay(graph: Any) -> None:
-        replays.append(None)
+    def timed_replay(graph: Any) -> None:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
         replay(graph)
+        end.record()
+        replays.append((start, end))
 
-    torch.cuda.CUDAGraph.replay = counting_replay
+    torch.cuda.CUDAGraph.replay = timed_replay
     return replays
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", help="such as FLASH_ATTN; default: the one that vLLM selects")
-    parser.add_argument("--kv-cache-dtype", choices=NEAR_TIE, default="auto")
+    parser.add_argument("--kv-cache-dtype", choices=("auto", "fp8"), default="auto")
     parser.add_argument("--marlin", action="store_true", help="quantize the model to 4 bits first")
     args = parser.parse_args()
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
-    if not importlib.util.find_spec("flashinfer"):  # upstream's Linux wheel takes it for granted
-        os.environ["VLLM_USE_FLASHINFER_SAMPLER"] = "0"
     from vllm import SamplingParams
 
-    model, replays = Path(os.environ["WINBUILD_MODEL"]), count_replays()
+    model, replays = Path(os.environ["WINBUILD_MODEL"]), time_replays()
     llm = start_vllm(model, args)
     long = [{"prompt_token_ids": ids} for ids in long_prompts(llm.get_tokenizer())]
     long_name = f"{LONG_PROMPTS} streams after {LONG_PROMPT_TOKENS} tokens"
@@ -172,9 +151,14 @@ def main() -> None:
         llm.reset_prefix_cache()
         seconds = {}
         for name, batch in batches.items():
+            replays.clear()
             started = time.perf_counter()
             generate(*batch)
             seconds[name] = time.perf_counter() - started
+            torch.cuda.synchronize()
+            if replays:
+                milliseconds = (start.elapsed_time(end) for start, end in replays)
+                seconds[f"a step of {name}"] = statistics.median(milliseconds) / 1000
         return seconds
 
     replays.clear()
@@ -194,19 +178,22 @@ def main() -> None:
         tokens = json.dumps([list(request.outputs[0].token_ids) for request in batch])
         print(f"tokens of {name}: {tokens}")
         facts["outputs"][name] = hashlib.sha256(tokens.encode()).hexdigest()[:16]
+    problem = None
     if not args.marlin:  # transformers has no kernel for these 4-bit weights
         everything = [request for batch in requests.values() for request in batch]
-        facts["against transformers"] = compare_with_transformers(model, everything)
+        compared = against_transformers.compare(model, everything, args.kv_cache_dtype == "fp8")
+        torch.cuda.empty_cache()
+        facts, problem = facts | compared, against_transformers.problem(compared)
     counts = {name: len(prompts) * tokens for name, (prompts, tokens) in batches.items()}
     counts["prefill"] = LONG_PROMPTS * LONG_PROMPT_TOKENS
-    facts["tokens per second"] = {
-        name: round(counts[name] / seconds, 1)
-        for name, seconds in timing.fastest(ROUNDS, measure).items()
+    seconds = timing.fastest(ROUNDS, measure)
+    facts["tokens per second"] = {name: round(n / seconds[name], 1) for name, n in counts.items()}
+    facts["microseconds"] = {
+        name: round(1e6 * value) for name, value in seconds.items() if name not in counts
     }
     print("\nRESULT", json.dumps(facts), flush=True)
-    near_tie, compared = NEAR_TIE[args.kv_cache_dtype], facts.get("against transformers")
-    if compared and not compared["largest difference of logits"] <= near_tie:
-        raise SystemExit(f"a token is not transformers' choice, nor within {near_tie} of it")
+    if problem:
+        raise SystemExit(problem)
 
 
 if __name__ == "__main__":

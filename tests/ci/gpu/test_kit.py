@@ -123,6 +123,20 @@ def test_the_runner_understands_every_gpu_check_of_a_recipe(package):
     assert all(project.script(check.script).is_file() for check in checks)
 
 
+def test_a_check_is_compared_with_upstream_only_if_the_kit_has_its_package(tmp_path):
+    from ci.gpu.runner.checks import Check, Runner
+
+    script = "import json, os\nprint('RESULT', json.dumps(dict(os.environ)))"
+    for name in ("a.py", "bridge/bridge.py"):
+        write(tmp_path / name, script)
+    write(tmp_path / "upstream/fast_kernels-1.0.dist-info/METADATA", "")
+    runner = Runner(tmp_path, tmp_path, None)
+    names = ("fast-kernels", "fast")
+    runner.run_all([Check(name, name, "a.py", 1, compare=True) for name in names])
+    assert [sorted(runner.runs[name]) for name in names] == [["upstream", "windows"], ["windows"]]
+    assert runner.runs["fast-kernels"]["upstream"].facts["FLASHINFER_NO_DOWNLOAD"] == "1"
+
+
 def test_an_interrupted_run_leaves_no_process_on_the_gpu(tmp_path):
     from ci.gpu.runner.checks import Check, Runner
 

@@ -1,0 +1,64 @@
+"""Judges vLLM's greedy tokens by transformers' logits in float32.
+
+transformers reads each whole answer, so one near tie does not hide the tokens after it.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, DynamicCache
+
+NEAR_TIE = 0.1  # the most by which a token's logit may be below the best
+# FP8 keeps three bits of each key and value, which changes transformers' own choices too.
+# vLLM's tokens may then differ this many times as often, and by this many times as much.
+FP8_MARGIN = 2
+OURS, ROUNDED = "against transformers", "transformers with an FP8 cache, against itself"
+COUNT, LARGEST = "not its first choice", "largest difference of logits"
+Facts = dict[str, dict[str, float]]
+
+
+class Fp8Cache(DynamicCache):  # type: ignore[misc]
+    def update(self, keys: Any, values: Any, *args: Any, **kwargs: Any) -> Any:
+        rounded = (states.to(torch.float8_e4m3fn).to(states.dtype) for states in (keys, values))
+        return super().update(*rounded, *args, **kwargs)
+
+
+def _shortfalls(reference: Any, request: Any, fp8: bool) -> Iterator[tuple[str, Any]]:
+    """By how much the logit of each chosen token is below the best."""
+    answer = list(request.outputs[0].token_ids)
+    ids = torch.tensor([[*request.prompt_token_ids, *answer]], device=reference.device)
+
+    def logits(cache: Any) -> Any:
+        return reference(ids[:, :-1], logits_to_keep=len(answer), past_key_values=cache).logits[0]
+
+    exact, chosen = logits(DynamicCache()), {OURS: ids[0, -len(answer) :]}
+    if fp8:
+        chosen[ROUNDED] = logits(Fp8Cache()).argmax(1)
+    for name, tokens in chosen.items():
+        yield name, exact.amax(1) - exact.gather(1, tokens[:, None])[:, 0]
+
+
+@torch.inference_mode()  # type: ignore[untyped-decorator]
+def compare(model: Path, requests: list[Any], fp8: bool, device: str = "cuda") -> Facts:
+    reference = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).to(device)
+    each = [dict(_shortfalls(reference, request, fp8)) for request in requests]
+    shortfalls = {name: torch.cat([found[name] for found in each]) for name in each[0]}
+    return {
+        name: {
+            "tokens": len(values),
+            COUNT: int(values.count_nonzero()),
+            LARGEST: round(float(values.max()), 4),
+        }
+        for name, values in shortfalls.items()
+    }
+
+
+def problem(facts: Facts) -> str | None:
+    rounded = facts.get(ROUNDED)
+    limits = {key: FP8_MARGIN * rounded[key] for key in (COUNT, LARGEST)} if rounded else {}
+    for key, limit in (limits or {LARGEST: NEAR_TIE}).items():
+        if not facts[OURS][key] <= limit:
+            return f"{OURS}, {key}: {facts[OURS][key]}, where the limit is {limit}"
+    return None
