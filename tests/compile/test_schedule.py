@@ -61,6 +61,13 @@ def test_the_time_left_holds_though_the_longest_objects_come_first(takes):
     assert seconds_left(expected, took, 2, whole * 2) is None
 
 
+@pytest.mark.parametrize("first_take", [1, 100], ids=["resumed", "another architecture"])
+def test_the_time_left_recovers_from_first_objects_that_were_quicker_than_the_rest(first_take):
+    expected = {f"{n}.cu": seconds for n, seconds in enumerate([300] * 8 + [60] * 48)}
+    took = {f"{n}.cu": seconds for n, seconds in enumerate([first_take] * 8 + [60] * 8)}
+    assert seconds_left(expected, took, 2, sum(took.values()) / 2) == 40 * 60 / 2
+
+
 def test_the_timeline_has_a_lane_for_each_job_and_keeps_names_as_text():
     spans = [Span("<b>.cu", 0, 10, "object"), Span("b", 0, 4, "object"), Span("c", 4, 5, "other")]
     assert [[span.title for span in lane] for lane in lanes(spans)] == [["<b>.cu"], ["b", "c"]]
