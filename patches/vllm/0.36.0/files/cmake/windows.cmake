@@ -40,6 +40,14 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:/FI${_compat}>"
   "$<$<COMPILE_LANGUAGE:CUDA>:SHELL:-include \"${_compat}\">")
 
+# vLLM joins the folders of a generator's PYTHONPATH with colons, which Windows
+# does not split. Python also looks beside a script, so Machete's modules go there.
+cmake_path(CONVERT "$ENV{VLLM_CUTLASS_SRC_DIR}" TO_CMAKE_PATH_LIST _cutlass)
+file(GLOB _modules
+  "${PROJECT_SOURCE_DIR}/csrc/cutlass_extensions/*.py"
+  "${_cutlass}/python/cutlass_library")
+file(COPY ${_modules} DESTINATION "${PROJECT_SOURCE_DIR}/csrc/quantization/machete")
+
 include(${CMAKE_CURRENT_LIST_DIR}/windows_sources.cmake)
 cmake_language(DEFER CALL adjust_cuda_sources _C_stable_libtorch)
 cmake_language(DEFER CALL adjust_cuda_sources _moe_C_stable_libtorch)
