@@ -2,13 +2,14 @@
 
 import os
 import platform
+import re
 import shutil
 import sys
 import sysconfig
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -31,6 +32,21 @@ from builder.workspace import Workspace, exclusive
 _LONGEST_COMPILE_SECONDS = 6 * 3600
 # Options left out on Linux: the Windows macros, and compression, which is slow and changes no code.
 _WINDOWS_ONLY = ("-DWIN32", "-D_WINDOWS", "--compress-mode")
+_PART = re.compile(r"\.part\d+(?=\.cu$)")
+
+
+def whole_source(source: str) -> str:
+    """Patches may move kernels of NAME.cu into NAME.part1.cu, NAME.part2.cu and so on."""
+    return _PART.sub("", source)
+
+
+def whole_seconds(recorded: Mapping[str, float]) -> dict[str, float]:
+    """The reference compiles a split source whole, so the times of its parts count as its own."""
+    seconds: dict[str, float] = {}
+    for source, time_taken in recorded.items():
+        whole = whole_source(source)
+        seconds[whole] = seconds.get(whole, 0) + time_taken
+    return seconds
 
 
 def linux_arguments(unit: Unit, folders: dict[str, Path]) -> list[str]:
@@ -135,7 +151,8 @@ class Reference:
         self, cuda: Path, units: Sequence[Unit], paths: dict[str, Path], log: Log
     ) -> None:
         jobs, cancel = jobs_for(self.work, self.target), threading.Event()
-        known, tree = self.work.plan.project.times(self.target.recipe).seconds, self._root / "src"
+        known = whole_seconds(self.work.plan.project.times(self.target.recipe).seconds)
+        tree = self._root / "src"
         expected = {u.source: known.get(u.source) or guess_seconds(tree / u.source) for u in units}
         order = sorted(units, key=lambda unit: (known.get(unit.source, 0), unit.size), reverse=True)
         took: dict[str, float] = {}

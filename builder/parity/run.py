@@ -1,7 +1,6 @@
 """Compares a built wheel with the Linux reference build, one source file at a time."""
 
 import fnmatch
-import re
 import zipfile
 from collections import Counter
 from collections.abc import Sequence
@@ -14,12 +13,11 @@ from builder.formats.fatbin import DamagedCode, Fatbin, fatbins
 from builder.formats.kernel_record import KERNELS, KernelRecord, Unit
 from builder.formats.manifest import Wheel, read_manifest
 from builder.parity.compare import Status, Verdict, compare
-from builder.parity.reference import Reference
+from builder.parity.reference import Reference, whole_source
 from builder.plan import Target
 from builder.workspace import Workspace
 
 UNRECORDED = "(no recorded source)"
-_PART = re.compile(r"\.part\d+(?=\.cu$)")
 
 
 @dataclass(frozen=True)
@@ -81,13 +79,10 @@ def _read(path: Path) -> tuple[KernelRecord, dict[str, Fatbin]]:
 
 
 def group_parts(units: Sequence[Unit]) -> dict[str, list[Unit]]:
-    """Groups the objects by upstream source file, with that file's own object first.
-
-    Patches may move kernels of NAME.cu into NAME.part1.cu, NAME.part2.cu and so on.
-    """
+    """Groups the objects by upstream source file, with that file's own object first."""
     groups = {unit.source: [unit] for unit in units}
     for unit in units:
-        whole = _PART.sub("", unit.source)
+        whole = whole_source(unit.source)
         if whole != unit.source and whole in groups:
             groups[whole] += groups.pop(unit.source)
     return groups

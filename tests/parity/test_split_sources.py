@@ -7,7 +7,7 @@ import pytest
 from builder.formats.cubin import Kernel
 from builder.formats.kernel_record import Unit
 from builder.parity import compare
-from builder.parity.reference import linux_arguments
+from builder.parity.reference import linux_arguments, whole_seconds
 from builder.parity.run import group_parts
 
 
@@ -23,6 +23,11 @@ def test_parts_are_grouped_behind_their_source():
         "a.partial.cu": ["a.partial.cu"],
         "other/a.part1.cu": ["other/a.part1.cu"],
     }
+
+
+def test_a_split_source_is_expected_to_take_as_long_as_all_its_parts():
+    recorded = {"a.cu": 5, "a.part1.cu": 100, "a.part2.cu": 200, "a.partial.cu": 50}
+    assert whole_seconds(recorded) == {"a.cu": 305, "a.partial.cu": 50}
 
 
 @pytest.mark.linux  # parity needs c++filt
