@@ -14,6 +14,7 @@ NEAR_TIE = 0.1  # the most by which a token's logit may be below the best
 # FP8 keeps three bits of each key and value, which changes transformers' own choices too.
 # vLLM's tokens may then differ this many times as often, and by this many times as much.
 FP8_MARGIN = 2
+FP8_LARGEST = 3.0  # and never by more than this
 OURS, ROUNDED = "against transformers", "transformers with an FP8 cache, against itself"
 COUNT, LARGEST = "not its first choice", "largest difference of logits"
 Facts = dict[str, dict[str, float]]
@@ -28,7 +29,7 @@ class Fp8Cache(DynamicCache):  # type: ignore[misc]
 def _shortfalls(reference: Any, request: Any, fp8: bool) -> Iterator[tuple[str, Any]]:
     """By how much the logit of each chosen token is below the best."""
     answer = list(request.outputs[0].token_ids)
-    ids = torch.tensor([[*request.prompt_token_ids, *answer]], device=reference.device)
+    ids = torch.tensor([[*request.prompt_token_ids, *answer]], device="cuda")
 
     def logits(cache: Any) -> Any:
         return reference(ids[:, :-1], logits_to_keep=len(answer), past_key_values=cache).logits[0]
@@ -41,8 +42,8 @@ def _shortfalls(reference: Any, request: Any, fp8: bool) -> Iterator[tuple[str, 
 
 
 @torch.inference_mode()  # type: ignore[untyped-decorator]
-def compare(model: Path, requests: list[Any], fp8: bool, device: str = "cuda") -> Facts:
-    reference = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).to(device)
+def compare(model: Path, requests: list[Any], fp8: bool) -> Facts:
+    reference = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).cuda()
     each = [dict(_shortfalls(reference, request, fp8)) for request in requests]
     shortfalls = {name: torch.cat([found[name] for found in each]) for name in each[0]}
     return {
@@ -56,9 +57,11 @@ def compare(model: Path, requests: list[Any], fp8: bool, device: str = "cuda") -
 
 
 def problem(facts: Facts) -> str | None:
-    rounded = facts.get(ROUNDED)
-    limits = {key: FP8_MARGIN * rounded[key] for key in (COUNT, LARGEST)} if rounded else {}
-    for key, limit in (limits or {LARGEST: NEAR_TIE}).items():
+    limits = {LARGEST: NEAR_TIE}
+    if rounded := facts.get(ROUNDED):
+        limits[COUNT] = FP8_MARGIN * rounded[COUNT]
+        limits[LARGEST] = min(FP8_LARGEST, FP8_MARGIN * rounded[LARGEST])
+    for key, limit in limits.items():
         if not facts[OURS][key] <= limit:
             return f"{OURS}, {key}: {facts[OURS][key]}, where the limit is {limit}"
     return None

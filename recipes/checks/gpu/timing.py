@@ -23,7 +23,7 @@ def _lock(operation: str) -> None:
 
 @contextlib.contextmanager
 def _on_the_last_core() -> Iterator[None]:
-    """A machine's cores differ in speed, so processes that are compared measure on the same one."""
+    """Cores may differ in speed, so processes that are compared measure on the same one."""
     if sys.platform == "win32":
         yield
         return
