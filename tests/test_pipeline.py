@@ -110,6 +110,24 @@ def test_parity_catches_a_long_and_passes_once_it_is_patched(site):
     assert (code, json.loads(output[output.index("{") :])["totals"]) == (0, {"identical": 2})
 
 
+@pytest.mark.linux
+def test_parity_catches_a_long_in_a_part_that_the_reference_compiles_too(site):
+    kernel = "__global__ void clear(float* v, long n) { v[threadIdx.x * n] = 0; }\n"
+    patch = site.tiny.edit("setup.py", '"shift.cu"', '"shift.cu", "scale.part1.cu"')
+    part = write(patch.parent / "files" / "scale.part1.cu", kernel)
+    try:
+        site.build()
+        assert "scale.cu: 1 extra, 1 identical" in site.winbuild("parity", "tiny")[1]
+        site.tiny.save_recipe(parity={"patches": ["files/scale.part*"]})
+        code, output = site.winbuild("parity", "tiny", "--only", "scale.cu")
+    finally:
+        patch.unlink()
+        part.unlink()
+        site.tiny.save_recipe()
+    assert code == 1
+    assert "scale.cu: 1 different, 1 identical\n  different (sm_86): clear(float*, long)" in output
+
+
 def test_nothing_changed_starts_no_build(site):
     site.build()
     assert site.build() == []

@@ -75,11 +75,12 @@ def compare(
     linux: Fatbin | None,
     expected: Sequence[Difference],
     parts: Sequence[Fatbin] = (),
+    linux_parts: Sequence[Fatbin] = (),
 ) -> list[Verdict]:
-    """`parts` holds the rest of the Windows code, if the patches split the source."""
+    """`parts` and `linux_parts` hold the rest of each side's code, if its source is split."""
     known = [item for item in expected if fnmatch.fnmatchcase(source, item.source)]
     verdicts = []
-    for ours, theirs in _pairs(_named(windows, *parts), _named(linux)):
+    for ours, theirs in _pairs(_named(windows, *parts), _named(linux, *linux_parts)):
         either = ours or theirs
         assert either is not None
         status: Status = "extra" if theirs is None else "missing"

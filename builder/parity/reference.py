@@ -9,7 +9,7 @@ import sysconfig
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -22,7 +22,7 @@ from builder.errors import InputError, WinbuildError
 from builder.fetch.tree import sync_tree
 from builder.files import fingerprint, once, remove, replacing
 from builder.formats.kernel_record import Unit
-from builder.formats.patches import Patch
+from builder.formats.patches import Patch, PlainFile
 from builder.host import run_native
 from builder.host.payloads.schedule_ninja import guess_seconds
 from builder.plan import Target
@@ -40,11 +40,11 @@ def whole_source(source: str) -> str:
     return _PART.sub("", source)
 
 
-def whole_seconds(recorded: Mapping[str, float]) -> dict[str, float]:
-    """The reference compiles a split source whole, so the times of its parts count as its own."""
+def whole_seconds(recorded: Mapping[str, float], apart: Container[str] = ()) -> dict[str, float]:
+    """The times of a split source's parts count as its own, unless they are compiled `apart`."""
     seconds: dict[str, float] = {}
     for source, time_taken in recorded.items():
-        whole = whole_source(source)
+        whole = source if source in apart else whole_source(source)
         seconds[whole] = seconds.get(whole, 0) + time_taken
     return seconds
 
@@ -89,6 +89,11 @@ class Reference:
                     "Name a patch by its file name, and a plain file as files/PATH.",
                 )
         return [patch for patch in series if any(fnmatchcase(patch.name, g) for g in globs)]
+
+    @property
+    def added_files(self) -> set[str]:
+        """The plain files that the reference gets. It compiles the parts among them one by one."""
+        return {patch.destination for patch in self._patches if isinstance(patch, PlainFile)}
 
     @property
     def _variables(self) -> dict[str, str]:
@@ -151,7 +156,8 @@ class Reference:
         self, cuda: Path, units: Sequence[Unit], paths: dict[str, Path], log: Log
     ) -> None:
         jobs, cancel = jobs_for(self.work, self.target), threading.Event()
-        known = whole_seconds(self.work.plan.project.times(self.target.recipe).seconds)
+        recorded = self.work.plan.project.times(self.target.recipe).seconds
+        known = whole_seconds(recorded, self.added_files)
         tree = self._root / "src"
         expected = {u.source: known.get(u.source) or guess_seconds(tree / u.source) for u in units}
         order = sorted(units, key=lambda unit: (known.get(unit.source, 0), unit.size), reverse=True)

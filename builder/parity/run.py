@@ -27,6 +27,7 @@ class Sides:
     windows: Fatbin | None
     linux: Fatbin | None
     parts: tuple[Fatbin, ...] = ()  # more Windows code, if the patches split the source
+    linux_parts: tuple[Fatbin, ...] = ()  # more Linux code, if parity.patches splits it too
 
 
 @dataclass(frozen=True)
@@ -114,11 +115,18 @@ def _sides(
     groups = group_parts(record.units)
     selected = [groups[source] for source in _select(list(groups), only)]
     reference = Reference(work, target, wheel.build.architectures)
-    paths = reference.compile([group[0] for group in selected])
+    added = reference.added_files
+    shared_parts = [part for _, *parts in selected for part in parts if part.source in added]
+    paths = reference.compile([group[0] for group in selected] + shared_parts)
     sides = []
     for unit, *parts in selected:
-        rest = tuple(linked[part.fatbin] for part in parts if part.fatbin in linked)
-        sides.append((unit.source, Sides(linked.get(unit.fatbin), _load(paths[unit.source]), rest)))
+        code = Sides(
+            linked.get(unit.fatbin),
+            _load(paths[unit.source]),
+            tuple(linked[part.fatbin] for part in parts if part.fatbin in linked),
+            tuple(_load(paths[part.source]) for part in parts if part.source in added),
+        )
+        sides.append((unit.source, code))
     if not only:
         recorded = {unit.fatbin for unit in record.units}
         sides += [(UNRECORDED, Sides(f, None)) for key, f in linked.items() if key not in recorded]
@@ -144,7 +152,9 @@ def parity(work: Workspace, target: Target, only: Sequence[str]) -> Report:
     sources: dict[str, list[Verdict]] = {}
     with work.report.step(f"{target.label}: compare", "sources") as step:
         for done, (source, code) in enumerate(sides, 1):
-            verdicts = compare(source, code.windows, code.linux, expected, code.parts)
+            verdicts = compare(
+                source, code.windows, code.linux, expected, code.parts, code.linux_parts
+            )
             sources.setdefault(source, []).extend(verdicts)
             step.advance(done, len(sides))
     return Report(wheel.filename, sources)

@@ -18,8 +18,6 @@ _SUFFIXES = {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc", ".inl"}
 _WINDOWS_ONLY = re.compile(r"-D(WIN32|_WINDOWS)|--use-local-env|--ptxas-options=-v")
 _WINDOWS_HEADER = "msvc_compat.h"
 _VIRTUAL_ARCHITECTURE = re.compile(r"arch=compute_(\d+)(\w?),code=")
-# The patches split some sources into NAME.partN.cu, for Windows alone. The baseline does so too.
-_PARTS_ON_WINDOWS = re.compile(rb'#ifdef _WIN32(?=\s+#include "[^"]*\.parts\.cuh")')
 # runner/baseline.py writes machine.ninja, which sets $machine_options, and links the objects.
 # nvcc spells out decltype(function) with the default arguments, which g++ takes if permissive.
 _RULES = """\
@@ -71,7 +69,7 @@ def write_baseline(
             name = path.relative_to(source)
             if path.suffix in _SUFFIXES and name.parts[0] != "build" and path.is_file():
                 (target / name).parent.mkdir(parents=True, exist_ok=True)
-                (target / name).write_bytes(_PARTS_ON_WINDOWS.sub(b"#if 1", path.read_bytes()))
+                (target / name).write_bytes(path.read_bytes())
     lines, linked = [_RULES], {}
     for module, units in extensions.items():
         # ninja starts steps in the order of the file, and large objects take longest.

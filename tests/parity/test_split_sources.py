@@ -30,6 +30,11 @@ def test_a_split_source_is_expected_to_take_as_long_as_all_its_parts():
     assert whole_seconds(recorded) == {"a.cu": 305, "a.partial.cu": 50}
 
 
+def test_a_part_that_the_reference_compiles_apart_keeps_its_own_time():
+    recorded = {"a.cu": 5, "a.part1.cu": 100, "a.part2.cu": 200}
+    assert whole_seconds(recorded, {"a.part2.cu"}) == {"a.cu": 105, "a.part2.cu": 200}
+
+
 @pytest.mark.linux  # parity needs c++filt
 def test_a_kernel_that_is_lost_changed_or_repeated_in_a_part_is_reported(monkeypatch):
     def fatbin(**digests):

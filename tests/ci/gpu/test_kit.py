@@ -49,14 +49,12 @@ def test_unpacking_waits_for_a_part_that_is_still_being_copied(tmp_path):
 )
 def test_the_baseline_has_the_windows_options_for_the_gpu_that_runs_it(tmp_path, gpu, target):
     write(tmp_path / "src/csrc/a.cu", "source")
-    write(tmp_path / "src/csrc/b.cu", '#ifdef _WIN32\n  #include "b.parts.cuh"\n#endif')
     options = ["-D_WINDOWS", "-DFP8", "-include", "{source}/msvc_compat.h", "-I", "{source}/csrc"]
     for number in ("80", "89", "90a"):
         options += ["-gencode", f"arch=compute_{number},code=sm_{number}"]
     unit = Object(write(tmp_path / "a.obj", ""), "csrc/a.cu", ("nvcc.exe",), tuple(options))
     write_baseline(tmp_path, {"app._C": [unit]}, gpu, tmp_path / "out")
     assert (tmp_path / "out/source/csrc/a.cu").read_text() == "source"
-    assert (tmp_path / "out/source/csrc/b.cu").read_text().startswith("#if 1\n")
     ninja = (tmp_path / "out/build.ninja").read_text()
     assert f"options = -DFP8 -I source/csrc -gencode=arch={target}\n" in ninja
 

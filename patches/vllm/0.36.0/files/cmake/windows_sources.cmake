@@ -84,12 +84,13 @@ function(_guard_dependent_launches TARGET)
 endfunction()
 
 # NAME.part1.cu, NAME.part2.cu and so on compile some of the kernels of NAME.cu,
-# with the same flags.
+# with the same flags. The macro tells NAME.cu to leave those kernels out.
 function(_add_parts TARGET SOURCE)
   cmake_path(ABSOLUTE_PATH SOURCE OUTPUT_VARIABLE pattern)
   cmake_path(REPLACE_EXTENSION pattern LAST_ONLY ".part*.cu")
   file(GLOB parts "${pattern}")
   if(parts)
+    set_property(SOURCE "${SOURCE}" APPEND PROPERTY COMPILE_OPTIONS -DVLLM_COMPILED_IN_PARTS)
     get_property(options SOURCE "${SOURCE}" PROPERTY COMPILE_OPTIONS)
     set_property(SOURCE ${parts} PROPERTY COMPILE_OPTIONS "${options}")
     target_sources(${TARGET} PRIVATE ${parts})
