@@ -4,8 +4,8 @@ Each token must be the one that transformers would choose after the same tokens,
 with it. Long prompts run twice, the second time from the prefix cache. A small model keeps the
 GPU waiting for Python, so the time of a decode step on the GPU alone is measured too.
 
-torch.compile is off, so that norms, rotary embeddings and activations are vLLM's compiled
-operators and not kernels that torch generates. The model is WINBUILD_MODEL, of the Llama family.
+Without --torch-compile, norms, rotary embeddings and activations are vLLM's compiled operators
+and not kernels that torch generates. The model is WINBUILD_MODEL, of the Llama family.
 """
 
 import argparse
@@ -81,7 +81,11 @@ def long_prompts(tokenizer: Any) -> list[list[int]]:
 
 def start_vllm(model: Path, args: argparse.Namespace) -> Any:
     from vllm import LLM
+    from vllm.compilation.counter import compilation_counter as counter
 
+    compilation: dict[str, Any] = {"cudagraph_capture_sizes": [1, LONG_PROMPTS, len(PROMPTS)]}
+    if not args.torch_compile:
+        compilation |= {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}
     llm = LLM(
         str(quantize(model, Path("4-bit").resolve()) if args.marlin else model),
         dtype="float16",
@@ -94,15 +98,14 @@ def start_vllm(model: Path, args: argparse.Namespace) -> Any:
         kv_cache_dtype=args.kv_cache_dtype,
         attention_backend=args.backend,
         kernel_config={"enable_flashinfer_autotune": False},  # of GEMMs that this model lacks
-        compilation_config={
-            "mode": 0,
-            "cudagraph_mode": "FULL_DECODE_ONLY",
-            "cudagraph_capture_sizes": [1, LONG_PROMPTS, len(PROMPTS)],
-        },
+        compilation_config=compilation,
         **({"linear_backend": "marlin"} if args.marlin else {}),
     )
     if args.marlin and (kernels := llm.apply_model(linear_kernels)[0]) != {"MarlinLinearKernel"}:
         raise SystemExit(f"the linear layers use {kernels}, not Marlin")
+    compiled = counter.num_inductor_compiles + counter.num_aot_artifacts_loaded
+    if args.torch_compile and not compiled:
+        raise SystemExit("vLLM did not use torch.compile; its log says why")
     return llm
 
 
@@ -127,6 +130,7 @@ def main() -> None:
     parser.add_argument("--backend", help="such as FLASH_ATTN; default: the one that vLLM selects")
     parser.add_argument("--kv-cache-dtype", choices=("auto", "fp8"), default="auto")
     parser.add_argument("--marlin", action="store_true", help="quantize the model to 4 bits first")
+    parser.add_argument("--torch-compile", action="store_true", help="as vLLM does by default")
     args = parser.parse_args()
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     from vllm import SamplingParams
