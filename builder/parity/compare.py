@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from builder.formats.cubin import kernels
-from builder.formats.fatbin import Fatbin
+from builder.formats.fatbin import Fatbin, capability_of
 from builder.parity.names import function_of, plain_names
 from builder.project.recipe import Difference
 
@@ -31,15 +31,19 @@ class Verdict:
 class _Named:
     name: str
     target: str
+    capability: int
     size: int
     digest: str
 
 
 def _named(*fatbins: Fatbin | None) -> list[_Named]:
     images = [image for fatbin in fatbins if fatbin for image in fatbin.images if image.is_cubin]
-    found = [(image.target, kernel) for image in images for kernel in kernels(image.content())]
+    found = [(image, kernel) for image in images for kernel in kernels(image.content())]
     names = plain_names(kernel.name for _, kernel in found)
-    return [_Named(names[k.name], target, k.size, k.digest) for target, k in found]
+    return [
+        _Named(names[kernel.name], image.target, image.capability, kernel.size, kernel.digest)
+        for image, kernel in found
+    ]
 
 
 # Ways to match two kernels, most reliable first. The last is for kernels whose parameters are
@@ -69,6 +73,13 @@ def _pairs(
     yield from ((None, kernel) for kernel in linux)
 
 
+def _explains(difference: Difference, kernel: _Named) -> bool:
+    only_for = [capability_of(architecture) for architecture in difference.architectures]
+    if only_for and kernel.capability not in only_for:
+        return False
+    return fnmatch.fnmatchcase(kernel.name, difference.kernel)
+
+
 def compare(
     source: str,
     windows: Fatbin | None,
@@ -86,7 +97,7 @@ def compare(
         status: Status = "extra" if theirs is None else "missing"
         if ours and theirs:
             status = "identical" if ours.digest == theirs.digest else "different"
-        reasons = (k.reason for k in known if fnmatch.fnmatchcase(either.name, k.kernel))
+        reasons = (difference.reason for difference in known if _explains(difference, either))
         verdicts.append(
             Verdict(
                 either.name,

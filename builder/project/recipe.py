@@ -79,10 +79,11 @@ class Audit(Model):
 
 
 class Difference(Model):
-    """Kernels that are known not to match the Linux build. Both keys are globs."""
+    """Kernels that are known not to match the Linux build. `source` and `kernel` are globs."""
 
     source: str
     kernel: str = "*"
+    architectures: tuple[Architecture, ...] = optional(())  # if they differ only for these
     reason: str
 
 

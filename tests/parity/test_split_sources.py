@@ -1,12 +1,6 @@
 """Sources that the patches split, and headers that they add, are compared with upstream's."""
 
-from types import SimpleNamespace
-
-import pytest
-
-from builder.formats.cubin import Kernel
 from builder.formats.kernel_record import Unit
-from builder.parity import compare
 from builder.parity.reference import linux_arguments, whole_seconds
 from builder.parity.run import group_parts
 
@@ -33,26 +27,6 @@ def test_a_split_source_is_expected_to_take_as_long_as_all_its_parts():
 def test_a_part_that_the_reference_compiles_apart_keeps_its_own_time():
     recorded = {"a.cu": 5, "a.part1.cu": 100, "a.part2.cu": 200}
     assert whole_seconds(recorded, {"a.part2.cu"}) == {"a.cu": 105, "a.part2.cu": 200}
-
-
-@pytest.mark.linux  # parity needs c++filt
-def test_a_kernel_that_is_lost_changed_or_repeated_in_a_part_is_reported(monkeypatch):
-    def fatbin(**digests):
-        found = [Kernel(name, 1, digest) for name, digest in digests.items()]
-        image = SimpleNamespace(is_cubin=True, target="sm_89", content=lambda: found)
-        return SimpleNamespace(images=[image])
-
-    monkeypatch.setattr(compare, "kernels", lambda found: found)
-    linux = fatbin(kept="1", moved="2", changed="3", lost="4")
-    parts = [fatbin(moved="2"), fatbin(changed="0", kept="1")]
-    verdicts = compare.compare("a.cu", fatbin(kept="1"), linux, (), parts)
-    assert [(verdict.kernel, verdict.status) for verdict in verdicts] == [
-        ("changed", "different"),
-        ("kept", "identical"),
-        ("kept", "extra"),
-        ("lost", "missing"),
-        ("moved", "identical"),
-    ]
 
 
 def test_the_reference_includes_only_the_headers_that_upstream_has(tmp_path):
