@@ -4,7 +4,7 @@ It opens Wine's ntdll.so and starts host.exe in this very process. host.exe hand
 which is then a Windows thread too, so LoadLibrary and C++ exceptions work on it. The extensions
 have been linked against host.exe, whose exports lead to Linux torch and the Linux CUDA runtime.
 
-WINBUILD_AS_GPU, such as 8.9, is the architecture that the Windows code is told the GPU has.
+WINBUILD_AS_GPU, such as 8.9, is the architecture that vLLM and the Windows code are told of.
 WINBUILD_CALLS names a file that gets one line with the operators that this process called.
 """
 
@@ -94,7 +94,16 @@ def prepare_python() -> None:
     torch.ops.load_library = lambda path: (load if str(path).endswith(".pyd") else load_so)(path)
     load_dlls_through(sys.modules[__name__])
     if architecture := os.environ.get("WINBUILD_AS_GPU"):
-        library.bridge_pretend(*map(int, architecture.split(".")), SHARED_MEMORY[architecture])
+        describe_gpu_as(architecture)
+
+
+def describe_gpu_as(architecture: str) -> None:
+    """torch and Triton are not told, since their own kernels must fit the real GPU."""
+    capability = tuple(map(int, architecture.split(".")))
+    library.bridge_pretend(*capability, SHARED_MEMORY[architecture])
+    if importlib.util.find_spec("vllm"):
+        nvml: Any = importlib.import_module("vllm.third_party.pynvml")
+        nvml.nvmlDeviceGetCudaComputeCapability = lambda _device: capability
 
 
 def run_program(arguments: list[str]) -> None:

@@ -85,7 +85,7 @@ def run(args: argparse.Namespace) -> bool:
         runner = Runner(work, report, args.as_gpu, baseline=baseline)
         runner.run_all(chosen)
     runs = dict(sorted(runner.runs.items()))
-    told = f", described to the Windows code as {args.as_gpu}" if args.as_gpu else ""
+    told = f", described to vLLM and the Windows code as {args.as_gpu}" if args.as_gpu else ""
     lines = [f"# Windows binaries on {gpu}{told}\n", *(f"- {name}" for name in contents["wheels"])]
     lines += [line for name, sides in runs.items() for line in describe(name, sides)]
     (report / "summary.md").write_text("\n".join(lines) + "\n", "utf-8")
@@ -107,7 +107,7 @@ def main() -> None:
     parser.add_argument(
         "--as-gpu",
         choices=("7.5", "8.6", "8.9", "12.0"),
-        help="tell the Windows host code that the GPU is this one, so that it takes its branches",
+        help="tell vLLM and the Windows host code that the GPU is this one, to take its branches",
     )
     parser.add_argument(
         "--baseline-without",

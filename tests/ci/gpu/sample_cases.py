@@ -13,6 +13,11 @@ def test_import():
     assert importlib.import_module("sample._C").__file__.endswith("_C.pyd")
 
 
+def test_described_gpu():
+    nvml = importlib.import_module("vllm.third_party.pynvml")
+    assert nvml.nvmlDeviceGetCudaComputeCapability(None) == (7, 5)
+
+
 def test_count():
     assert ops.count(HUGE) == HUGE.numel()
 

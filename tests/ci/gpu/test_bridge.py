@@ -45,13 +45,14 @@ def outcome(lab, tmp_path_factory):
         extensions = {work / "windows/sample/_C.pyd": [scratch / "sample.obj"]}
         Linker(compilers, scratch, log).link(extensions, work / "bridge", headers)
     write(work / "windows/sample/__init__.py", "")
+    write(work / "windows/vllm/third_party/pynvml.py", "")
     tests = work / "tests/sample"
     write(tests / "tests/test_sample.py", (HERE / "sample_cases.py").read_bytes())
     write(tests / "tests/test_broken.py", "import no_such_module")
     write(tests / "selection.json", json.dumps(SELECTION.model_dump() | {"added": []}))
     script = str(CHECKOUT / "recipes/checks/gpu/upstream_tests.py")
     check = Check("tests", "sample", script, 10, ["--processes=1"], upstream_tests=True)
-    runner = Runner(work, work, None, PYTHON)
+    runner = Runner(work, work, "7.5", PYTHON)
     runner.run_all([check])
     run = runner.runs["tests"]["windows"]
     assert run.facts, (work / "tests.windows.log").read_text("utf-8")
@@ -63,6 +64,7 @@ def outcome(lab, tmp_path_factory):
     ("case", "operators"),
     [
         ("test_import", []),
+        ("test_described_gpu", []),
         ("test_count", ["count"]),
         ("test_vector[cpu]", ["swap_axes"]),
         ("test_vector[meta]", ["swap_axes"]),
@@ -91,7 +93,7 @@ def test_only_cases_that_call_an_operator_count(outcome):
     assert outcome[0].facts == {
         "upstream cases passed": 8,  # three of them are the sample of test_optional
         "added cases passed": 0,
-        "passed without calling an operator": 1,
+        "passed without calling an operator": 2,
         "skipped": 0,
         "failed": 3,
         "failed as expected": 1,
