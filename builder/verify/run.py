@@ -12,8 +12,9 @@ from pydantic import JsonValue
 from builder.console.logs import Log
 from builder.errors import InputError, WinbuildError
 from builder.files import holds, remove, write_file
+from builder.formats.fatbin import capability_of
 from builder.formats.manifest import SELFTEST, Manifest, Outcome, Verification, read_manifest
-from builder.host.inspection import inspect, reported_facts
+from builder.host.inspection import Gpu, inspect, reported_facts
 from builder.index.ownership import is_published
 from builder.index.writer import install_key, write_index
 from builder.project.recipe import Check, Recipe
@@ -49,12 +50,12 @@ class _Checks:
         return actions
 
     @cached_property
-    def gpu(self) -> str | None:
+    def gpu(self) -> Gpu | None:
         """The GPU that the installed torch can use."""
         if self.manifest.cpu_torch:
             return None
         gpus = inspect(self.work.host, self.box.venv.python, self.work.plan.stack).gpus
-        return gpus[0].name if gpus else None
+        return gpus[0] if gpus else None
 
     def _dlls(self, log: Log) -> dict[str, str]:
         if self._stand_ins is None:
@@ -70,13 +71,13 @@ class _Checks:
         return check_imports(self.box, self.manifest, expected, env, log)
 
     def _script(self, recipe: Recipe, check: Check, log: Log) -> Facts | str:
-        if check.needs_gpu and not self.gpu:
-            return "a GPU"
-        if lacking := set(check.needs) - {other.name for other in self.recipes}:
+        needed = [other for other in self.recipes if other.name in check.needs]
+        if check.needs_gpu and (gpu := _lacking_gpu(self.gpu, [recipe, *needed])):
+            return gpu
+        if lacking := set(check.needs) - {other.name for other in needed}:
             return f"{' and '.join(sorted(lacking))} in the index"
         env = recipe.verify.env | (self._dlls(log) if check.stand_ins else {})
         if check.model:
-            needed = (other for other in self.recipes if other.name in check.needs)
             owner = next((each for each in (recipe, *needed) if each.verify.model), recipe)
             folder = self.box.root / "models" / owner.name
             model = lay_out_model(self.work.sources, owner, folder, self.box.python)
@@ -97,6 +98,16 @@ class _Checks:
         if facts is None:
             raise log.failure(f"{check.script} printed no RESULT line", last=True)
         return facts
+
+
+def _lacking_gpu(gpu: Gpu | None, recipes: Sequence[Recipe]) -> str | None:
+    """The GPU that these packages need, unless `gpu` is one."""
+    if gpu is None:
+        return "a GPU"
+    oldest = max((recipe.build.min_architecture or "0.0" for recipe in recipes), key=capability_of)
+    if capability_of(gpu.architecture) < capability_of(oldest):
+        return f"a GPU of architecture {oldest} or newer"
+    return None
 
 
 def _attempt(box: Sandbox, name: str, action: Action) -> Outcome:
@@ -163,7 +174,7 @@ def verify(
             key=key,
             date=datetime.date.today().isoformat(),
             host=work.host.name,
-            gpu=checks.gpu if installed else None,
+            gpu=checks.gpu.name if installed and checks.gpu else None,
             checks=tuple(outcomes),
         )
     if not only:

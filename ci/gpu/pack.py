@@ -44,8 +44,8 @@ _ARCHITECTURES = ("7.5", "8.0", "8.6", "8.9", "9.0", "10.0", "12.0")
 Check = dict[str, Any]  # see runner/checks.py
 
 
-def checks_of(recipe: Recipe) -> list[Check]:
-    """The recipe's checks and self-test cases that need a GPU."""
+def checks_of(recipe: Recipe, packages: set[str]) -> list[Check]:
+    """The recipe's checks and self-test cases that need a GPU, and no more than `packages`."""
     common = {"package": recipe.name, "env": recipe.verify.env}
     checks = [
         common
@@ -53,7 +53,7 @@ def checks_of(recipe: Recipe) -> list[Check]:
         | {"name": f"{recipe.name}-{check.name}"}
         | {"upstream_tests": check.upstream_tests, "compare": check.compare}
         for check in recipe.verify.checks
-        if check.needs_gpu
+        if check.needs_gpu and packages.issuperset(check.needs)
     ]
     return checks + [
         common
@@ -71,6 +71,7 @@ class Kit:
     compilers: Compilers
     staging: Path
     log: Log
+    packages: set[str]
     extensions: dict[Path, list[Path]] = field(default_factory=dict)  # the objects of each
     checks: list[Check] = field(default_factory=list)
     ffi_headers: Path | None = None
@@ -100,7 +101,7 @@ class Kit:
         lay_out_tests(
             work.sources, work.plan.project, recipe, tests, target.python, work.plan.stack
         )
-        checks = checks_of(recipe)
+        checks = checks_of(recipe, self.packages)
         model = self.staging / "model/model"  # every check gets the first that a recipe pins
         if recipe.verify.model and any(check["model"] for check in checks) and not model.exists():
             lay_out_model(work.sources, recipe, model, target.python)
@@ -191,7 +192,8 @@ def pack(work: Workspace, args: argparse.Namespace) -> None:
     shutil.copytree(Path(__file__).with_name("runner"), out / "runner", ignore=ignored)
     compilers = set_up_compilers(work, locate_msvc(work))
     with tempfile.TemporaryDirectory(dir=out) as name, work.log("gpu-kit") as log:
-        kit, scratch = Kit(compilers, Path(name, "staging"), log), Path(name, "scratch")
+        packages = {wheel.name for _, wheel, _ in built}
+        kit, scratch = Kit(compilers, Path(name, "staging"), log, packages), Path(name, "scratch")
         for target, wheel, path in built:
             with work.report.step(f"{wheel.name}: gather the wheel, its objects and its tests"):
                 kit.add_package(target, path, args.baseline)

@@ -116,9 +116,23 @@ def test_the_runner_understands_every_gpu_check_of_a_recipe(package):
 
     project = Project(CHECKOUT)
     recipe = project.recipe(package, project.stack("13.0").packages[package])
-    checks = [Check(**fields) for fields in json.loads(json.dumps(checks_of(recipe)))]
+    checks = [Check(**fields) for fields in json.loads(json.dumps(checks_of(recipe, {package})))]
     assert [c.name for c in checks if c.upstream_tests] == [f"{package}-upstream-tests"]
     assert all(project.script(check.script).is_file() for check in checks)
+
+
+def test_a_kit_without_flash_attention_has_no_check_that_needs_it():
+    from ci.gpu.pack import checks_of
+
+    project = Project(CHECKOUT)
+    recipe = project.recipe("vllm", project.stack("13.0").packages["vllm"])
+    alone, both = (
+        {check["name"] for check in checks_of(recipe, packages)}
+        for packages in ({"vllm"}, {"vllm", "vllm-flash-attn"})
+    )
+    assert both - alone == {
+        *("vllm-generation-flash-attention", "vllm-latent-attention", "vllm-window-and-soft-cap")
+    }
 
 
 def test_a_check_is_compared_with_upstream_only_if_the_kit_has_its_package(tmp_path):
