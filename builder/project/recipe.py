@@ -116,7 +116,7 @@ class Check(Model):
 class UpstreamTests(Model):
     """The package's own tests of its compiled operators, which need a GPU.
 
-    The keys of the last three tables are globs, and their values are reasons.
+    The keys of the last four tables are globs, and their values are reasons.
     """
 
     extensions: tuple[str, ...] = ()  # the modules that register the operators
@@ -132,6 +132,8 @@ class UpstreamTests(Model):
     marks: tuple[str, ...] = ()  # pytest marks that every case gets
     requires: tuple[Pin, ...] = ()  # pure-Python wheels, such as pytest
     not_run: dict[str, str] = Field(default={})  # test ids
+    # By architecture, the test ids that do not run on older GPUs.
+    not_run_below: dict[Architecture, dict[str, str]] = optional({})
     expected_failures: dict[str, str] = Field(default={})  # test ids
     uncalled_operators: dict[str, str] = Field(default={})  # operators that no test calls
 

@@ -27,6 +27,7 @@ PYTEST_OPTIONS = (
     "--capture=sys",  # what compiled code prints before a crash must get out
     *("-p", "no:cacheprovider", "-p", "no:faulthandler"),
 )
+BFLOAT16_SINCE = "8.0"  # for older GPUs, kernels in bfloat16 are compiled to do nothing
 KERNEL_KEYS = ("CUDA", "CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
 
 
@@ -118,6 +119,30 @@ def is_skipped(item: Any) -> bool:
     return bool(item.get_closest_marker("skip")) or any(c is True for c in conditions)
 
 
+def gpu_is_below(architecture: str) -> bool:
+    """ci/gpu names a GPU in WINBUILD_AS_GPU, if the binaries take that one's branches."""
+    if described := os.environ.get("WINBUILD_AS_GPU"):
+        return float(described) < float(architecture)
+    capability = tuple(map(int, architecture.split(".")))
+    return bool(torch.cuda.is_available() and torch.cuda.get_device_capability() < capability)
+
+
+def takes_bfloat16(item: Any) -> bool:
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return any(parameter is torch.bfloat16 for parameter in parameters)
+
+
+def cases_to_run(items: list[Any], selection: Record) -> list[Any]:
+    """Those that the recipe does not leave out, and that this GPU can run."""
+    not_run = dict(selection["not_run"])
+    for architecture, reasons in selection.get("not_run_below", {}).items():
+        if gpu_is_below(architecture):
+            not_run |= reasons
+    if gpu_is_below(BFLOAT16_SINCE):
+        items = [item for item in items if not takes_bfloat16(item)]
+    return [item for item in items if not look_up(item.nodeid, not_run)]
+
+
 def gpu_error() -> str:
     """A kernel's fault shows at the next synchronisation, and at every one after it."""
     try:
@@ -137,9 +162,8 @@ class Plugin:
 
     def _sample(self, items: list[Any]) -> set[str]:
         selection, functions = self.selection, collections.defaultdict(list)
-        for item in items:
-            if not look_up(item.nodeid, selection["not_run"]):
-                functions[item.nodeid.partition("[")[0]].append(item)
+        for item in cases_to_run(items, selection):
+            functions[item.nodeid.partition("[")[0]].append(item)
         chosen = set()
         for function, cases in functions.items():
             ids = sorted(item.nodeid for item in cases if not is_skipped(item))

@@ -55,5 +55,15 @@ def test_known_fault():
     assert ops.halve(1) == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_dtype(dtype):
+    assert ops.count(torch.zeros(3, dtype=dtype)) == 3
+
+
+@pytest.mark.parametrize("architecture", ["7.5", "8.0", "12.0"])
+def test_needs(architecture):
+    assert ops.halve(2) == 1
+
+
 def test_not_run():
     assert ops.halve(1) == 1

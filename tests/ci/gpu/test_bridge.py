@@ -24,6 +24,7 @@ SELECTION = UpstreamTests(
     cases=5,
     cases_for={"*::test_optional": 3},
     not_run={"*::test_not_run": "It would fail"},
+    not_run_below={a: {f"*::test_needs[{a}]": "It needs that GPU"} for a in ("7.5", "8.0", "12.0")},
     expected_failures={"*::test_known_fault": "It fails", "*::test_vector[cpu]": "It passes"},
     uncalled_operators={"read": "It crashes"},
 )
@@ -89,9 +90,14 @@ def test_a_crash_or_a_broken_file_fails_alone(outcome):
     assert "no_such_module" in results["test_broken.py"]["why"]
 
 
+def test_cases_for_newer_gpus_do_not_run(outcome):
+    ran = {case for case in outcome[1] if case.startswith(("test_dtype", "test_needs"))}
+    assert ran == {"test_dtype[torch.float16]", "test_needs[7.5]"}
+
+
 def test_only_cases_that_call_an_operator_count(outcome):
     assert outcome[0].facts == {
-        "upstream cases passed": 8,  # three of them are the sample of test_optional
+        "upstream cases passed": 10,  # three of them are the sample of test_optional
         "added cases passed": 0,
         "passed without calling an operator": 2,
         "skipped": 0,
