@@ -9,6 +9,7 @@ WINBUILD_CALLS names a file that gets one line with the operators that this proc
 """
 
 import atexit
+import contextlib
 import ctypes
 import importlib.machinery
 import importlib.util
@@ -104,6 +105,10 @@ def describe_gpu_as(architecture: str) -> None:
     if importlib.util.find_spec("vllm"):
         nvml: Any = importlib.import_module("vllm.third_party.pynvml")
         nvml.nvmlDeviceGetCudaComputeCapability = lambda _device: capability
+        # Triton for Windows stores FP8 on the described GPU, as Linux's does on the real one.
+        with contextlib.suppress(ModuleNotFoundError):  # older series lack the module
+            config: Any = importlib.import_module("vllm.windows.cuda_config")
+            config.can_store_fp8_on_any_gpu = lambda dtype: dtype in ("fp8", "fp8_e4m3")
 
 
 def run_program(arguments: list[str]) -> None:

@@ -28,6 +28,7 @@ PYTEST_OPTIONS = (
     *("-p", "no:cacheprovider", "-p", "no:faulthandler"),
 )
 BFLOAT16_SINCE = "8.0"  # for older GPUs, kernels in bfloat16 are compiled to do nothing
+BFLOAT16_NAMES = ("torch.bfloat16", "float16_e8m7")  # the second is vLLM's ScalarType
 KERNEL_KEYS = ("CUDA", "CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
 
 
@@ -129,7 +130,7 @@ def gpu_is_below(architecture: str) -> bool:
 
 def takes_bfloat16(item: Any) -> bool:
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    return any(parameter is torch.bfloat16 for parameter in parameters)
+    return any(str(parameter) in BFLOAT16_NAMES for parameter in parameters)
 
 
 def cases_to_run(items: list[Any], selection: Record) -> list[Any]:

@@ -16,6 +16,7 @@ def test_import():
 def test_described_gpu():
     nvml = importlib.import_module("vllm.third_party.pynvml")
     assert nvml.nvmlDeviceGetCudaComputeCapability(None) == (7, 5)
+    assert importlib.import_module("vllm.windows.cuda_config").can_store_fp8_on_any_gpu("fp8")
 
 
 def test_count():
@@ -55,7 +56,7 @@ def test_known_fault():
     assert ops.halve(1) == 1
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, "float16_e8m7"], ids=str)
 def test_dtype(dtype):
     assert ops.count(torch.zeros(3, dtype=dtype)) == 3
 

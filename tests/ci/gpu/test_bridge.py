@@ -47,6 +47,7 @@ def outcome(lab, tmp_path_factory):
         Linker(compilers, scratch, log).link(extensions, work / "bridge", headers)
     write(work / "windows/sample/__init__.py", "")
     write(work / "windows/vllm/third_party/pynvml.py", "")
+    write(work / "windows/vllm/windows/cuda_config.py", "")
     tests = work / "tests/sample"
     write(tests / "tests/test_sample.py", (HERE / "sample_cases.py").read_bytes())
     write(tests / "tests/test_broken.py", "import no_such_module")
