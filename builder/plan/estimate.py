@@ -1,17 +1,35 @@
 """Estimates how long a package takes to compile, from the times recorded beside its recipe."""
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from packaging.specifiers import SpecifierSet
+
 from builder.plan import Plan, Target
+from builder.project.recipe import Times
 
 
 def compile_seconds(plan: Plan, target: Target, jobs: int) -> float | None:
     """For a first build, on cores like those that recorded the times. None without such times.
 
     More architectures than were recorded take longer in proportion, and fewer count as the same.
-    So the estimate is on the high side: some sources serve several architectures with one code.
+    So the estimate is on the high side: a source's host code is compiled only once.
     """
     times = plan.project.times(target.recipe)
-    seconds = times.seconds.values()
-    if target.origin != "compiled" or not seconds:
+    if target.origin != "compiled" or not times.seconds:
         return None
-    factor = max(1, len(plan.architectures_of(target)) / times.architectures)
-    return factor * max(sum(seconds) / jobs, *seconds)
+    architectures = [arch.removesuffix("+PTX") for arch in plan.architectures_of(target)]
+    seconds = [
+        recorded * max(1, count / times.architectures)
+        for source, recorded in times.seconds.items()
+        if (count := _compile_count(times, source, architectures))
+    ]
+    return max([sum(seconds) / jobs, *seconds])
+
+
+def _compile_count(times: Times, source: str, architectures: Sequence[str]) -> int:
+    """How many architectures `source` is compiled for. 0 if the build leaves it out."""
+    for glob, ranges in times.once_for.items():
+        if fnmatchcase(source, glob):
+            return sum(any(SpecifierSet(text).filter(architectures)) for text in ranges)
+    return max(1, len(architectures)) if source.endswith(".cu") else 1

@@ -181,6 +181,9 @@ class Times(Model):
     format: Literal[1] = 1
     architectures: Annotated[int, Field(ge=1)] = optional(1)  # how many each compile was for
     seconds: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(default={})
+    # By glob, sources that are not compiled once for each architecture: they are compiled once
+    # for each of these ranges that the build has an architecture in.
+    once_for: dict[str, tuple[Specifier, ...]] = optional({})
 
 
 class Recipe(Model):

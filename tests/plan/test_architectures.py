@@ -103,6 +103,21 @@ def test_times_may_be_for_several_architectures(winbuild, project, arch, seconds
     assert wheel["compile_seconds"] == seconds
 
 
+@pytest.mark.parametrize(
+    ("arch", "seconds"),
+    [("7.5+PTX", 111), ("8.6", 1011), ("8.6;8.9+PTX", 1021), ("7.5;8.6;9.0", 2131)],
+)
+def test_the_estimate_counts_a_source_as_often_as_it_is_compiled(winbuild, project, arch, seconds):
+    project.add("a", source=SOURCE)
+    times = {
+        "seconds": {"host.cpp": 1, "all.cu": 10, "gemm/old.cu": 100, "gemm/new.cu": 1000},
+        "once_for": {"*/old.cu": ["==7.5"], "gemm/*": [">=8.0,<9.0", ">=9.0"]},
+    }
+    write(project.root / "recipes/times/a-1.0.toml", tomli_w.dumps(times))
+    [wheel] = plan(winbuild, "--project", project.root, "--arch", arch, "--jobs", 1)["wheels"]
+    assert wheel["compile_seconds"] == seconds
+
+
 def test_the_estimate_names_a_package_that_it_cannot_count(winbuild, project):
     project.add("a", source=SOURCE)
     project.add("b", source=SOURCE | {"name": "b"})
