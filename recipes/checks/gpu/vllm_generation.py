@@ -21,6 +21,7 @@ from typing import Any
 
 import against_transformers
 import timing
+import token_limits
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -187,7 +188,7 @@ def main() -> None:
         everything = [request for batch in requests.values() for request in batch]
         compared = against_transformers.compare(model, everything, args.kv_cache_dtype == "fp8")
         torch.cuda.empty_cache()
-        facts, problem = facts | compared, against_transformers.problem(compared)
+        facts, problem = facts | compared, token_limits.problem(compared)
     counts = {name: len(prompts) * tokens for name, (prompts, tokens) in batches.items()}
     counts["prefill"] = LONG_PROMPTS * LONG_PROMPT_TOKENS
     seconds = timing.fastest(ROUNDS, measure)
