@@ -28,7 +28,7 @@ PYTEST_OPTIONS = (
     *("-p", "no:cacheprovider", "-p", "no:faulthandler"),
 )
 BFLOAT16_SINCE = "8.0"  # for older GPUs, kernels in bfloat16 are compiled to do nothing
-BFLOAT16_NAMES = ("torch.bfloat16", "float16_e8m7")  # the second is vLLM's ScalarType
+BFLOAT16_NAMES = ("torch.bfloat16", "float16_e8m7n")  # the second is vLLM's ScalarType
 KERNEL_KEYS = ("CUDA", "CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
 
 

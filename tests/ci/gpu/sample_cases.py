@@ -56,7 +56,7 @@ def test_known_fault():
     assert ops.halve(1) == 1
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, "float16_e8m7"], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, "float16_e8m7n"], ids=str)
 def test_dtype(dtype):
     assert ops.count(torch.zeros(3, dtype=dtype)) == 3
 
