@@ -10,12 +10,13 @@ import argparse
 import json
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from builder.cli import run_reporting
 from builder.console.logs import Log
@@ -157,6 +158,16 @@ def _requirements(wheels: Sequence[Wheel]) -> str:
     return "".join(sorted(f"{r}\n" for r in wanted if "extra" not in str(r.marker)))
 
 
+def with_required(names: Iterable[str], requires: Mapping[str, Sequence[str]]) -> list[str]:
+    """`names`, and each package of `requires` that they require: their tests call it too."""
+    chosen = list(dict.fromkeys(names))
+    for name in chosen:
+        needed = (Requirement(text) for text in requires.get(name, ()))
+        always = {canonicalize_name(r.name) for r in needed if "extra" not in str(r.marker)}
+        chosen += [other for other in requires if other in always and other not in chosen]
+    return chosen
+
+
 def _built_wheels(
     work: Workspace, names: Sequence[str], more_indexes: Sequence[Path]
 ) -> list[tuple[Target, Wheel, Path]]:
@@ -168,8 +179,13 @@ def _built_wheels(
         for wheel in manifest.wheels
     }
     testable = {t.recipe.name: t for t in work.plan.targets if t.recipe.verify.upstream_tests}
+    requires = {
+        name: wheel.requires
+        for (name, version), (wheel, _) in built.items()
+        if name in testable and version == testable[name].recipe.version
+    }
     found = []
-    for name in names or testable:
+    for name in with_required(names or testable, requires):
         if name not in testable:
             raise InputError(f"the recipe of {name} has no [verify.upstream_tests]")
         if (entry := built.get((name, testable[name].recipe.version))) is None:
@@ -232,7 +248,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument(
-        "packages", nargs="*", help="default: all whose recipes name upstream tests"
+        "packages",
+        nargs="*",
+        help="with those that they require; default: all whose recipes name upstream tests",
     )
     parser.add_argument("--kit", type=Path, required=True, help="the folder to write")
     parser.add_argument("--cuda", default="13.0", help="as for winbuild build")
