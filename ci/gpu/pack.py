@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from builder.cli import run_reporting
 from builder.console.logs import Log
@@ -158,13 +157,11 @@ def _requirements(wheels: Sequence[Wheel]) -> str:
     return "".join(sorted(f"{r}\n" for r in wanted if "extra" not in str(r.marker)))
 
 
-def with_required(names: Iterable[str], requires: Mapping[str, Sequence[str]]) -> list[str]:
-    """`names`, and each package of `requires` that they require: their tests call it too."""
+def with_required(names: Iterable[str], needs: Mapping[str, Sequence[str]]) -> list[str]:
+    """`names`, and each package of `needs` that they need: their tests call it too."""
     chosen = list(dict.fromkeys(names))
     for name in chosen:
-        needed = (Requirement(text) for text in requires.get(name, ()))
-        always = {canonicalize_name(r.name) for r in needed if "extra" not in str(r.marker)}
-        chosen += [other for other in requires if other in always and other not in chosen]
+        chosen += [other for other in needs.get(name, ()) if other in needs and other not in chosen]
     return chosen
 
 
@@ -179,13 +176,13 @@ def _built_wheels(
         for wheel in manifest.wheels
     }
     testable = {t.recipe.name: t for t in work.plan.targets if t.recipe.verify.upstream_tests}
-    requires = {
-        name: wheel.requires
+    needs = {
+        name: wheel.needs
         for (name, version), (wheel, _) in built.items()
         if name in testable and version == testable[name].recipe.version
     }
     found = []
-    for name in with_required(names or testable, requires):
+    for name in with_required(names or testable, needs):
         if name not in testable:
             raise InputError(f"the recipe of {name} has no [verify.upstream_tests]")
         if (entry := built.get((name, testable[name].recipe.version))) is None:

@@ -124,15 +124,15 @@ def test_the_runner_understands_every_gpu_check_of_a_recipe(package):
 def test_a_kit_gets_the_built_packages_that_a_named_one_requires():
     from ci.gpu.pack import with_required
 
-    requires = {
-        "vllm": ["torch==2.14", "vllm_flash_attn==2.8.3", 'flashinfer-python; extra == "fast"'],
-        "vllm-flash-attn": ["torch"],
+    needs = {
+        "vllm": ["triton", "vllm-flash-attn"],  # Triton has no upstream tests
+        "vllm-flash-attn": [],
         "flashinfer-python": [],
-        "xformers": [],
+        "xformers": ["triton"],
     }
-    assert with_required(["vllm"], requires) == ["vllm", "vllm-flash-attn"]
-    assert with_required(["vllm-flash-attn", "vllm"], requires) == ["vllm-flash-attn", "vllm"]
-    assert with_required(["xformers"], requires) == ["xformers"]
+    assert with_required(["vllm"], needs) == ["vllm", "vllm-flash-attn"]
+    assert with_required(["vllm-flash-attn", "vllm"], needs) == ["vllm-flash-attn", "vllm"]
+    assert with_required(["xformers"], needs) == ["xformers"]
 
 
 def test_a_kit_without_flash_attention_has_no_check_that_needs_it():
