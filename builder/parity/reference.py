@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -33,6 +33,7 @@ _LONGEST_COMPILE_SECONDS = 6 * 3600
 # Options left out on Linux: the Windows macros, and compression, which is slow and changes no code.
 _WINDOWS_ONLY = ("-DWIN32", "-D_WINDOWS", "--compress-mode")
 _PART = re.compile(r"\.part\d+(?=\.cu$)")
+_ADDED_TEST_FOR_MSVC = re.compile(r"^(\+ *# *(?:ifn?def |if .*\bdefined[ (]))_MSC_VER\b", re.M)
 
 
 def whole_source(source: str) -> str:
@@ -47,6 +48,17 @@ def whole_seconds(recorded: Mapping[str, float], apart: Container[str] = ()) -> 
         whole = source if source in apart else whole_source(source)
         seconds[whole] = seconds.get(whole, 0) + time_taken
     return seconds
+
+
+def with_msvc_branches(patch: Patch) -> Patch:
+    """The patch, with the tests for MSVC that it adds made true for every nvcc."""
+    text, count = _ADDED_TEST_FOR_MSVC.subn(r"\1__CUDACC__", patch.text)
+    if not count or isinstance(patch, PlainFile):
+        raise InputError(
+            f"{patch.path}: is in parity.msvc_patches, but is no patch that adds #ifdef _MSC_VER",
+            "Move it to parity.patches.",
+        )
+    return replace(patch, text=text)
 
 
 def linux_arguments(unit: Unit, folders: dict[str, Path]) -> list[str]:
@@ -79,16 +91,28 @@ class Reference:
 
     @property
     def _patches(self) -> list[Patch]:
-        """The part of the series that the recipe's parity.patches applies to the reference too."""
-        recipe, series = self.target.recipe, self.target.patches
-        globs = recipe.parity.patches
+        """The part of the series that the recipe applies to the reference too."""
+        parity = self.target.recipe.parity
+        unchanged = self._matching("patches", parity.patches)
+        as_msvc = self._matching("msvc_patches", parity.msvc_patches)
+        return [
+            with_msvc_branches(patch) if patch.name in as_msvc else patch
+            for patch in self.target.patches
+            if patch.name in unchanged | as_msvc
+        ]
+
+    def _matching(self, key: str, globs: Sequence[str]) -> set[str]:
+        names: set[str] = set()
         for glob in globs:
-            if not any(fnmatchcase(patch.name, glob) for patch in series):
+            matches = {patch.name for patch in self.target.patches if fnmatchcase(patch.name, glob)}
+            if not matches:
                 raise InputError(
-                    f"{recipe.name}: {glob} in parity.patches matches nothing in the series",
+                    f"{self.target.recipe.name}: {glob} in parity.{key} matches nothing "
+                    "in the series",
                     "Name a patch by its file name, and a plain file as files/PATH.",
                 )
-        return [patch for patch in series if any(fnmatchcase(patch.name, g) for g in globs)]
+            names |= matches
+        return names
 
     @property
     def added_files(self) -> set[str]:

@@ -94,6 +94,9 @@ class Parity(Model):
     # Globs of the patches and plain files (files/PATH) that the reference gets too. They are for
     # changes that alter the kernels on every system, and for generators that the series adds.
     patches: tuple[str, ...] = optional(())
+    # Globs of patches that give kernels other types under `#ifdef _MSC_VER`. The reference gets
+    # them with that branch taken, so that everything else about those kernels is still compared.
+    msvc_patches: tuple[str, ...] = optional(())
     expected: tuple[Difference, ...] = ()
 
 
