@@ -47,6 +47,11 @@ class Site:
         log = self.log.read_text("utf-8") if self.log.exists() else ""
         return sorted(re.findall(r"^\[\d+/\d+\] .*?(\w+\.(?:cu|cpp))\"? ", log, re.MULTILINE))
 
+    def scheduled(self):
+        """The sources that the last build set out to compile, and the seconds expected of each."""
+        report = self.lab.settings.home / "cu130/tiny/schedule/report.jsonl"
+        return json.loads(report.read_bytes().splitlines()[0])["pending"]
+
     def member(self, name):
         with zipfile.ZipFile(self.dist / "files" / WHEEL) as wheel:
             return wheel.read(name)
@@ -143,8 +148,18 @@ def test_a_python_patch_compiles_nothing(site):
 def test_a_header_patch_compiles_the_file_that_includes_it(site):
     site.tiny.edit("shift.cuh", "10", "11")
     assert site.build() == ["shift.cu"]
-    report = site.lab.settings.home / "cu130/tiny/schedule/report.jsonl"
-    assert list(json.loads(report.read_bytes().splitlines()[0])["pending"]) == ["shift.cu"]
+    assert list(site.scheduled()) == ["shift.cu"]
+
+
+def test_the_schedule_counts_a_source_as_often_as_the_estimate_does(site):
+    twice = "seconds = {'shift.cu' = 7}\nonce_for = {'shift.cu' = ['>=7.5', '>=8.0']}"
+    times = write(site.tiny.root / "recipes/times/tiny-1.0.toml", twice)
+    site.tiny.edit("shift.cuh", "10", "12")
+    try:
+        site.build()
+    finally:
+        times.unlink()
+    assert site.scheduled() == {"shift.cu": 14}
 
 
 def test_a_failure_shows_the_compilers_error_and_the_log(site):

@@ -19,6 +19,7 @@ from builder.console.report import Span
 from builder.files import remove, write_file
 from builder.formats.documents import read_toml
 from builder.plan import Target
+from builder.plan.estimate import seconds_by_source
 from builder.project.stack import Stack
 from builder.toolchain.compilers import Compilers
 
@@ -41,7 +42,7 @@ class Schedule:
         request = {
             "ninja": work.host.path(compilers.tools / "bin" / "ninja.exe"),
             "tree": work.host.path(source),
-            "seconds": work.plan.project.times(target.recipe).seconds,
+            "seconds": seconds_by_source(work.plan, target),
             "shard": shard,
             "keep_going": work.settings.keep_going,
         }

@@ -26,6 +26,7 @@ from builder.formats.patches import Patch, PlainFile
 from builder.host import run_native
 from builder.host.payloads.schedule_ninja import guess_seconds
 from builder.plan import Target
+from builder.plan.estimate import seconds_by_source
 from builder.toolchain.install import install_linux_toolkit
 from builder.workspace import Workspace, exclusive
 
@@ -180,8 +181,7 @@ class Reference:
         self, cuda: Path, units: Sequence[Unit], paths: dict[str, Path], log: Log
     ) -> None:
         jobs, cancel = jobs_for(self.work, self.target), threading.Event()
-        recorded = self.work.plan.project.times(self.target.recipe).seconds
-        known = whole_seconds(recorded, self.added_files)
+        known = whole_seconds(seconds_by_source(self.work.plan, self.target), self.added_files)
         tree = self._root / "src"
         expected = {u.source: known.get(u.source) or guess_seconds(tree / u.source) for u in units}
         order = sorted(units, key=lambda unit: (known.get(unit.source, 0), unit.size), reverse=True)

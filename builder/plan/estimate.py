@@ -10,21 +10,26 @@ from builder.project.recipe import Times
 
 
 def compile_seconds(plan: Plan, target: Target, jobs: int) -> float | None:
-    """For a first build, on cores like those that recorded the times. None without such times.
+    """For a first build, on cores like those that recorded the times. None without such times."""
+    if target.origin != "compiled" or not plan.project.times(target.recipe).seconds:
+        return None
+    seconds = seconds_by_source(plan, target).values()
+    return max([sum(seconds) / jobs, *seconds])
+
+
+def seconds_by_source(plan: Plan, target: Target) -> dict[str, float]:
+    """The recorded times of the sources that this build compiles, for its architectures.
 
     More architectures than were recorded take longer in proportion, and fewer count as the same.
     So the estimate is on the high side: a source's host code is compiled only once.
     """
     times = plan.project.times(target.recipe)
-    if target.origin != "compiled" or not times.seconds:
-        return None
     architectures = [arch.removesuffix("+PTX") for arch in plan.architectures_of(target)]
-    seconds = [
-        recorded * max(1, count / times.architectures)
+    return {
+        source: recorded * max(1, count / times.architectures)
         for source, recorded in times.seconds.items()
         if (count := _compile_count(times, source, architectures))
-    ]
-    return max([sum(seconds) / jobs, *seconds])
+    }
 
 
 def _compile_count(times: Times, source: str, architectures: Sequence[str]) -> int:
