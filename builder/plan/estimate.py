@@ -11,10 +11,10 @@ from builder.project.recipe import Times
 
 def compile_seconds(plan: Plan, target: Target, jobs: int) -> float | None:
     """For a first build, on cores like those that recorded the times. None without such times."""
-    if target.origin != "compiled" or not plan.project.times(target.recipe).seconds:
+    if target.origin != "compiled":
         return None
     seconds = seconds_by_source(plan, target).values()
-    return max([sum(seconds) / jobs, *seconds])
+    return max([sum(seconds) / jobs, *seconds]) if seconds else None
 
 
 def seconds_by_source(plan: Plan, target: Target) -> dict[str, float]:
