@@ -119,12 +119,12 @@ class Kit:
         self.checks += map(self._with_script, checks)
 
     def _with_script(self, check: Check) -> Check:
-        """Copy a check's script with its neighbours, and give the check its path in the kit."""
+        """Copy a check's script with its neighbours and data, and give the check its path in the kit."""
         project = self.compilers.work.plan.project
         script = project.script(check.script)
         for folder in (project.root / "recipes" / _SHARED, script.parent):
-            for path in folder.glob("*.py"):
-                copy = self.staging / "bridge/checks" / folder.name / path.name
+            for path in (*folder.glob("*.py"), *folder.glob("data/*")):
+                copy = self.staging / "bridge/checks" / path.relative_to(folder.parent)
                 write_file(copy, path.read_bytes())
         return replace(check, script=f"checks/{script.parent.name}/{script.name}")
 

@@ -42,7 +42,11 @@ class Server:
     """A server that is starting or running. Leaving its `with` block kills what is left."""
 
     def __init__(
-        self, *arguments: str, host: str | None = "127.0.0.1", env: Mapping[str, str] = os.environ
+        self,
+        *arguments: str,
+        model: str | None = None,
+        host: str | None = "127.0.0.1",
+        env: Mapping[str, str] = os.environ,
     ) -> None:
         self.temp = Path(tempfile.mkdtemp(prefix="tmp", dir=".")).resolve()
         self.port = free_port()
@@ -57,7 +61,7 @@ class Server:
         # A child inherits the flag that makes a process ignore Ctrl-C.
         ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)
         self.launcher = subprocess.Popen(
-            [*vllm_command(), "serve", model_folder(), *options, *arguments],
+            [*vllm_command(), "serve", model or model_folder(), *options, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -50,19 +50,6 @@ def json_in_cmd() -> None:
     require("--limit-mm-per-prompt.KEY VALUE" in error, f"half an object gave {error!r}")
 
 
-def gguf_models() -> None:
-    from vllm import EngineArgs
-    from vllm.config import ModelConfig
-
-    file = Path("quantized", "model.gguf")
-    file.parent.mkdir()
-    file.write_bytes(b"GGUF\x03\0\0\0")
-    words = ("GGUF", "safetensors", "AWQ")
-    require_error(lambda: ModelConfig(model=str(file)), ValueError, *words)
-    for model in (str(file), str(file.parent), "owner/Model-GGUF:Q4_K_M"):
-        require_error(lambda m=model: EngineArgs(m).create_engine_config(), ValueError, *words)  # type: ignore[misc]
-
-
 def three_bit_models() -> None:
     """On a GPU, vLLM calls this for each layer of such a model, before it reads any weights."""
     from vllm.model_executor.layers.quantization.inc.config_parser import INCLayerConfig
@@ -156,7 +143,6 @@ CASES = (
     *user_files.CASES,
     compile_cache,
     json_in_cmd,
-    gguf_models,
     three_bit_models,
     reserved_port,
     large_shards,

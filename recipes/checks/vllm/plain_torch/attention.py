@@ -35,17 +35,20 @@ def cpu_attention_with_kv_cache(
     seq_lens: Tensor,
     scale: float,
     block_table: Tensor,
+    sliding_window: int = -1,
     **_: object,
 ) -> None:
     block_size = key_cache.shape[2]
     for row, (start, end) in enumerate(pairwise(query_start_loc.tolist())):
         positions = torch.arange(int(seq_lens[row]))
         blocks, offsets = block_table[row, positions // block_size].long(), positions % block_size
+        behind = positions[start - end :, None] - positions
+        reach = sliding_window if sliding_window > 0 else len(positions)
         output[start:end] = torch.nn.functional.scaled_dot_product_attention(
             query[start:end].transpose(0, 1),
             key_cache[blocks, :, offsets].transpose(0, 1),
             value_cache[blocks, :, offsets].transpose(0, 1),
-            attn_mask=positions <= positions[start - end :, None],
+            attn_mask=(behind >= 0) & (behind < reach),
             scale=scale,
             enable_gqa=True,
         ).transpose(0, 1)

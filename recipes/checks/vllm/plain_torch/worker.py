@@ -27,6 +27,10 @@ class PlainTorchWorker(CPUWorker):  # type: ignore[misc, unused-ignore]
     def __init__(self, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
         for function in REPLACEMENTS:
             setattr(_cpu_ops, function.__name__, function)
+        if vllm_config.model_config.quantization == "gguf":
+            from . import gguf_kernels
+
+            gguf_kernels.replace()
         # Compiling for the CPU, unlike for a GPU, needs cl.exe.
         torch.compiler.set_stance("force_eager")
         super(CPUWorker, self).__init__(vllm_config, *args, **kwargs)

@@ -18,7 +18,7 @@ _ESCAPES = str.maketrans(
 _ROOTED = re.compile(r"[A-Za-z]:[\\/]|\\\\|(\.\.?|~|%\w+%)[\\/]")
 _URL = re.compile(r"[A-Za-z][\w+.-]+://")
 # name, owner/name, and the forms that select a GGUF file: owner/name:Q4_K_M, owner/name/a.gguf
-_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+(:\w+|/[\w./-]+\.gguf)?)?", re.ASCII | re.IGNORECASE)
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+(:[\w-]+|/[\w./-]+\.gguf)?)?", re.ASCII | re.IGNORECASE)
 # A whole value in double quotes, in JSON or YAML. A path has none of the characters left out.
 _QUOTED_VALUE = re.compile(r'[:,\[{-]\s{0,80}"([^"<>|*{}\n]*)"(?=[ \t]*([,:\]}#\r\n]|$))')
 
@@ -85,7 +85,7 @@ def find_model(name: str) -> str:
     meant = name.strip() if _exists(name.strip()) else _as_meant(name)
     meant = ntpath.expandvars(ntpath.expanduser(meant))
     # A folder of GGUF files can be followed by the quantization to choose.
-    if not is_path(meant) or _exists(re.sub(r"(?<=\w\w):\w+$", "", meant)):
+    if not is_path(meant) or _exists(re.sub(r"(?<=\w\w):[\w-]+$", "", meant)):
         return meant
     advice = suggest_existing(meant)
     if not advice and meant.count("\\") == 1 and not is_path(slashed := meant.replace("\\", "/")):

@@ -6,7 +6,7 @@ from typing import Any
 
 from .cards import note_cards_in_use, why_no_card_is_usable
 from .defaults import has_pc_defaults
-from .gguf import refuse_gguf_download
+from .gguf import open_gguf
 from .paths import find_model
 
 
@@ -15,10 +15,10 @@ def find_models(args: Any) -> None:
     for name in ("model", "tokenizer", "hf_config_path"):
         if isinstance(given := getattr(args, name), str):
             setattr(args, name, find_model(given))
-    refuse_gguf_download(str(args.model))
     draft = args.speculative_config
     if isinstance(draft, dict) and "\\" in repr(draft.get("model")):  # others may name a method
         args.speculative_config = draft | {"model": find_model(str(draft["model"]))}
+    open_gguf(args)
 
 
 def refuse_without_gpu() -> None:
