@@ -4,7 +4,9 @@ import base64
 import contextlib
 import csv
 import hashlib
+import itertools
 import os
+import posixpath
 import re
 import stat
 import sys
@@ -19,6 +21,7 @@ MAX_LIST_BYTES = 64 << 20
 ID_LENGTH = 12
 BYTECODE = "__pycache__"
 _SHOWN = 5
+_BATCH = 32  # files for each task of a thread, since a task costs more than a small file
 _SLOT = re.compile(rf"[0-9a-f]{{{ID_LENGTH}}}-.+")
 
 
@@ -50,15 +53,15 @@ def read_limited(path: Path) -> bytes:
 def read_file_list(path: Path) -> dict[str, str]:
     """Read a list of files, and refuse it if a name would lead out of the bundle's folder."""
     hashes = parse_file_list(read_limited(path).decode(errors="replace"))
-    for name in hashes:
-        if not stays_inside(name):
-            raise Refusal(f"{path.name} names {name!r}, which is not a file of a bundle.")
+    if hashes and not stays_inside("/".join(hashes)):  # which judges every part of every name
+        name = next(name for name in hashes if not stays_inside(name))
+        raise Refusal(f"{path.name} names {name!r}, which is not a file of a bundle.")
     return hashes
 
 
 def stays_inside(name: str) -> bool:
     """Tell whether a name, with / between its parts, is relative and never leads upwards."""
-    return not re.search(r"[\\:\0]|(^|/)[. ]*(/|$)", name)
+    return not (any(mark in name for mark in "\\:\0") or re.search(r"/[. ]*/", f"/{name}/"))
 
 
 def is_launcher(name: str) -> bool:
@@ -104,16 +107,29 @@ def hash_file(path: Path) -> str | None:
 
 
 def hash_files(paths: Mapping[str, Path]) -> dict[str, str | None]:
+    files = list(paths.values())
+    batches = (files[start : start + _BATCH] for start in range(0, len(files), _BATCH))
     with ThreadPoolExecutor(4) as pool:  # a virus scanner delays the opening of every file
-        return dict(zip(paths, pool.map(hash_file, paths.values()), strict=True))
+        hashed = pool.map(lambda batch: list(map(hash_file, batch)), batches)
+        return dict(zip(paths, itertools.chain.from_iterable(hashed), strict=True))
 
 
 def files_below(root: Path, folder: str) -> Iterator[str]:
     """Name the files in a folder of the bundle, without Python's bytecode."""
-    for parent, subfolders, names in os.walk(root / folder):
+    top = str(root / folder)
+    for parent, subfolders, names in os.walk(top):
         subfolders[:] = sorted(set(subfolders) - {BYTECODE})
-        inside = Path(parent).relative_to(root).as_posix()
+        inside = folder + parent.removeprefix(top).replace(os.sep, "/")
         yield from (f"{inside}/{name}" for name in sorted(names))
+
+
+def folders_of(names: Iterable[str]) -> set[str]:
+    """Name every folder that holds one of these, at any depth."""
+    folders: set[str] = set()
+    for name in names:
+        while (name := name.rpartition("/")[0]) and name not in folders:
+            folders.add(name)
+    return folders
 
 
 def some(names: Collection[str]) -> str:
@@ -148,16 +164,16 @@ def tidy_after(root: Path, names: Iterable[str]) -> None:
 
     An empty folder could still be imported, as a namespace package.
     """
-    stems: dict[Path, set[str]] = {}
-    for name in map(Path, names):
-        stems.setdefault(name.parent, set()).add(name.stem)
+    stems: dict[str, set[str]] = {}
+    for folder, _, name in (name.rpartition("/") for name in names):
+        stems.setdefault(folder, set()).add(posixpath.splitext(name)[0])
     for folder, gone in stems.items():
         with contextlib.suppress(OSError):
             for cached in list((root / folder / BYTECODE).iterdir()):
                 if cached.suffix == ".pyc" and cached.name.rpartition(".cpython-")[0] in gone:
                     delete(cached)
             (root / folder / BYTECODE).rmdir()
-    folders = {parent for folder in stems for parent in (folder, *folder.parents)} - {Path()}
+    folders = {*stems, *folders_of(stems)} - {""}
     for folder in sorted(folders, reverse=True):  # a folder comes after what is in it
         if not _is_link(root / folder):
             with contextlib.suppress(OSError):

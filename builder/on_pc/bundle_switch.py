@@ -21,6 +21,7 @@ from .bundle_files import (
     BYTECODE,
     delete,
     files_below,
+    folders_of,
     hash_file,
     hash_files,
     is_launcher,
@@ -179,7 +180,7 @@ def _in_the_way(
     files = [name for name in going if not name.startswith(names.STARTER)]
     folders = [name for name in coming if (root / name).is_dir()]
     files += coming
-    files += sorted({parent.as_posix() for name in coming for parent in Path(name).parents})
+    files += sorted(folders_of(coming))
     for folder in folders:
         files += files_below(root, folder)
         cached = (root / folder).glob(f"**/{BYTECODE}/**/*")
@@ -221,14 +222,17 @@ def _undo(root: Path, moves: Sequence[Move]) -> None:
 
 def _move_all(root: Path, moves: Sequence[Move]) -> None:
     """Rename each file whose new name is still free, so that doing it again changes nothing."""
-    for source, target in ((root / source, root / target) for source, target in moves):
-        if os.path.lexists(target):
+    made = None
+    for source, name in moves:
+        if os.path.lexists(target := root / name):
             continue
-        target.parent.mkdir(parents=True, exist_ok=True)
+        if (folder := name.rpartition("/")[0]) != made:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            made = folder
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                source.rename(target)
+                (root / source).rename(target)
                 break
             except PermissionError:
                 if time.monotonic() > deadline:

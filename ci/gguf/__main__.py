@@ -32,7 +32,9 @@ def _make(args: argparse.Namespace, name: str, original: Path, scratch: Path) ->
         file = args.out / f"{name}-{kind}.gguf"
         _run(programs / "llama-quantize", converted, file, kind)
         if name == _SPLIT and number == 0:
-            _run(programs / "llama-gguf-split", "--split-max-tensors", 12, file, file.with_suffix(""))
+            _run(
+                programs / "llama-gguf-split", "--split-max-tensors", 12, file, file.with_suffix("")
+            )
             file.unlink()
             [file] = args.out.glob(f"{file.stem}-00001-of-*.gguf")
         record_answers(programs / "llama-server", file)

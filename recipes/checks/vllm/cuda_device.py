@@ -46,15 +46,20 @@ def built_architectures() -> list[str]:
     return list(record["architectures"])
 
 
+def capability_of(architecture: str) -> tuple[int, int]:
+    major, minor = map(int, architecture.removesuffix("+PTX").split("."))
+    return major, minor
+
+
 def has_machine_code(card: Card, architectures: list[str]) -> bool:
     """Whether the build has code for exactly this architecture, and so its FP8 or FP4 kernels."""
-    return "{}.{}".format(*card.capability) in {a.removesuffix("+PTX") for a in architectures}
+    return card.capability in map(capability_of, architectures)
 
 
 def is_served(card: Card, architectures: list[str]) -> bool:
     """Machine code runs on later GPUs of its major version, and PTX on every later GPU."""
     for architecture in architectures:
-        major, minor = map(int, architecture.removesuffix("+PTX").split("."))
+        major, minor = capability_of(architecture)
         portable = architecture.endswith("+PTX") or major == card.capability[0]
         if portable and (major, minor) <= card.capability:
             return True

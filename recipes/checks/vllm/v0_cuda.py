@@ -83,7 +83,7 @@ def check() -> dict[str, object]:
     require(current_platform.is_cuda(), f"the platform is {type(current_platform).__name__}")
     _require_dependency("xformers")
     _require_kernels(OPERATORS)
-    has_marlin = any(not built.startswith("7.") for built in cuda_device.built_architectures())
+    has_marlin = max(map(cuda_device.capability_of, cuda_device.built_architectures())) >= (8, 0)
     if has_marlin:
         _require_kernels(MARLIN_OPERATORS)
     model = harness.model_folder()
