@@ -119,7 +119,7 @@ class Kit:
         self.checks += map(self._with_script, checks)
 
     def _with_script(self, check: Check) -> Check:
-        """Copy a check's script with its neighbours and data, and give the check its path in the kit."""
+        """Copy a check's script, its neighbours and their data, and give the check its new path."""
         project = self.compilers.work.plan.project
         script = project.script(check.script)
         for folder in (project.root / "recipes" / _SHARED, script.parent):
