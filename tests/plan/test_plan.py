@@ -26,6 +26,7 @@ def test_the_builtin_stack_plans_five_wheels_with_true_labels(winbuild):
     ] == [
         ("triton", "3.8.0.post29+wb.N", "repackaged"),
         ("bitsandbytes", "0.49.2", "unchanged"),
+        ("vllm-gguf-plugin", "0.0.5+cu130.torch2.14.wb.N", "compiled"),
         ("xformers", "0.0.35+cu130.torch2.14.wb.N", "compiled"),
         ("vllm-flash-attn", "2.8.3.post2+cu130.torch2.14.wb.N", "compiled"),
         ("vllm", "0.36.0+cu130.torch2.14.wb.N", "compiled"),
@@ -88,6 +89,7 @@ def test_needs_are_added_with_their_reason(winbuild):
         "triton": "needed by vllm",
         "bitsandbytes": "needed by vllm",
         "vllm-flash-attn": "needed by vllm",
+        "vllm-gguf-plugin": "needed by vllm",
         "vllm": "asked for",
     }
 

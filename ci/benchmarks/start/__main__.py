@@ -8,20 +8,16 @@ Options that this program does not know go to vLLM. Write them as --name=value.
 import argparse
 import contextlib
 import importlib
-import itertools
 import json
-import os
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
 from . import answers, probe
-from .launch import Launch, free_port
+from .launch import Launch, free_port, parse_side
 from .models import SHAPES, write_shape
 
 _CHECKS = Path(__file__).parents[3] / "recipes/checks/vllm"
-_CACHES = {"VLLM_CACHE_ROOT": "vllm", "TRITON_HOME": "triton", "TORCHINDUCTOR_CACHE_DIR": "torch"}
 
 
 def _arguments() -> tuple[argparse.Namespace, list[str]]:
@@ -37,7 +33,6 @@ def _arguments() -> tuple[argparse.Namespace, list[str]]:
     ways = "vllm serve (default), LLM(...), or COMMAND is a launcher such as a bundle's vllm.exe"
     add("--way", choices=("serve", "llm", "launcher"), default="serve", help=ways)
     add("--files", action="store_true", help="count the opened files, which slows a start down")
-    add("--speed", action="store_true", help="measure tokens/s after each later start")
     add("--cpu", action="store_true", help="use the CPU plugin and options of the checks")
     return parser.parse_known_args()
 
@@ -53,13 +48,9 @@ def _use_cpu(folder: Path) -> list[str]:
 def _start(args: argparse.Namespace, name: str, side: str, options: list[str]) -> dict[str, object]:
     folder = args.folder / name
     number = len(list(folder.glob("start-*"))) + 1
-    words = shlex.split(side)
-    given = dict(word.split("=", 1) for word in itertools.takewhile(lambda w: "=" in w, words))
-    env = {**os.environ, **given, **{key: str(folder / part) for key, part in _CACHES.items()}}
-    paths = (given.get("PYTHONPATH"), os.environ.get("PYTHONPATH"))
-    env |= {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-    env |= {probe.COUNT_FILES: "1" * args.files, "VLLM_NO_USAGE_STATS": "1"}
-    command = words[len(given) :] + ([] if args.way == "launcher" else [probe.__file__])
+    command, env = parse_side(side, folder)
+    env |= {probe.COUNT_FILES: "1" * args.files}
+    command += [] if args.way == "launcher" else [probe.__file__]
     port = None if args.way == "llm" else free_port()
     command += ["serve" if port else "llm", str(args.model), *options]
     command += ["--host=127.0.0.1", f"--port={port}"] if port else []
@@ -70,8 +61,6 @@ def _start(args: argparse.Namespace, name: str, side: str, options: list[str]) -
             facts = {key: value for key, value in facts.items() if key not in ("CPU s", "files")}
         if port:
             facts |= answers.next_requests(port, args.cpu)
-        if port and args.speed and number > 1:
-            facts |= answers.speeds(port)
     finally:
         launch.kill()
     return {"side": name, "model": args.model.name, "start": number, **facts}

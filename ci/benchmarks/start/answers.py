@@ -1,20 +1,17 @@
-"""What a server that has started must still do: give the same tokens, as fast, without a pause."""
+"""What a server that has started must still do: give the same tokens, without a pause."""
 
 import hashlib
 import json
-import random
 import time
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-_PROMPT_TOKENS, _NEW_TOKENS = 512, 128
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _STORY = "Once upon a time, a fox lived by a river at the edge of a dark wood. "
 
 
 def complete(port: int, prompt: str | list[int], tokens: int, **options: object) -> Any:
-    """Return the one choice of a completion, which is greedy unless the options say otherwise."""
+    """Return a completion, which is greedy unless the options say otherwise."""
     body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
     request = urllib.request.Request(
         f"http://127.0.0.1:{port}/v1/completions",
@@ -22,7 +19,7 @@ def complete(port: int, prompt: str | list[int], tokens: int, **options: object)
         {"Content-Type": "application/json"},
     )
     with _DIRECT.open(request, timeout=300) as response:
-        return json.load(response)["choices"][0]
+        return json.load(response)
 
 
 def next_requests(port: int, on_cpu: bool) -> dict[str, object]:
@@ -33,22 +30,8 @@ def next_requests(port: int, on_cpu: bool) -> dict[str, object]:
     # The CPU plugin is slow, and has no top-k.
     for sentences, options in requests[:1] if on_cpu else requests:
         began = time.monotonic()
-        tokens = complete(port, _STORY * sentences, 16, **options)["token_ids"]
+        tokens = complete(port, _STORY * sentences, 16, **options)["choices"][0]["token_ids"]
         seconds.append(time.monotonic() - began)
         if not options:
             hashes.append(hashlib.sha256(bytes(str(tokens), "ascii")).hexdigest()[:4])
     return {"answers": " ".join(hashes), "slowest next request s": round(max(seconds), 2)}
-
-
-def speeds(port: int) -> dict[str, object]:
-    """Measure tokens a second at 1, 8 and 32 streams, as the best of three rounds."""
-    numbers = random.Random(0)
-
-    def one_round(streams: int) -> float:
-        prompts = [numbers.choices(range(100, 40000), k=_PROMPT_TOKENS) for _ in range(streams)]
-        with ThreadPoolExecutor(streams) as pool:
-            began = time.monotonic()
-            choices = list(pool.map(lambda prompt: complete(port, prompt, _NEW_TOKENS), prompts))
-            return sum(len(c["token_ids"]) for c in choices) / (time.monotonic() - began)
-
-    return {f"tokens/s at {n}": round(max(one_round(n) for _ in range(3))) for n in (1, 8, 32)}

@@ -1,8 +1,10 @@
 """One start of vLLM, timed by its log and its first token."""
 
 import contextlib
+import itertools
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -23,7 +25,19 @@ _PHASES = {
     "compile and profile": "KV cache size",
     "warm-up and graphs": r"init engine .* took",
 }
+_CACHES = {"VLLM_CACHE_ROOT": "vllm", "TRITON_HOME": "triton", "TORCHINDUCTOR_CACHE_DIR": "torch"}
+_LISTENING = "Application startup complete|server is listening"  # vLLM's line, and llama.cpp's
 _TIMEOUT_S = 900
+
+
+def parse_side(side: str, caches: Path) -> tuple[list[str], dict[str, str]]:
+    """Split a command with variables in front into its words and its whole environment."""
+    words = shlex.split(side)
+    given = dict(word.split("=", 1) for word in itertools.takewhile(lambda w: "=" in w, words))
+    env = {**os.environ, **given, **{key: str(caches / part) for key, part in _CACHES.items()}}
+    paths = (given.get("PYTHONPATH"), os.environ.get("PYTHONPATH"))
+    env |= {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "VLLM_NO_USAGE_STATS": "1"}
+    return words[len(given) :], env
 
 
 def free_port() -> int:
@@ -62,12 +76,12 @@ class Launch:
         while self._process.poll() is None and time.monotonic() - self._began < _TIMEOUT_S:
             yield
             time.sleep(0.05)
-        raise SystemExit(f"vLLM gave no token. Its log is {self._folder / 'log.txt'}")
+        raise SystemExit(f"The server gave no token. Its log is {self._folder / 'log.txt'}")
 
     def wait_for_token(self, port: int | None) -> dict[str, object]:
         """Ask the server at `port`, or else read the probe's line. Return the times and counts."""
         for _ in self._attempts():
-            if self._when("Application startup complete" if port else probe.FIRST_TOKEN):
+            if self._when(_LISTENING if port else probe.FIRST_TOKEN):
                 break
         if port:
             for _ in self._attempts():

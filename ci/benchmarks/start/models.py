@@ -3,26 +3,25 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
+QWEN3_8B: dict[str, Any] = {
+    "architectures": ["Qwen3ForCausalLM"],
+    "model_type": "qwen3",
+    "dtype": "float16",
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "num_hidden_layers": 36,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+}
+_GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True, "desc_act": False}
+_FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
 SHAPES: dict[str, dict[str, object]] = {
-    "8b-in-4-bits": {
-        "architectures": ["Qwen3ForCausalLM"],
-        "model_type": "qwen3",
-        "dtype": "float16",
-        "hidden_size": 4096,
-        "intermediate_size": 12288,
-        "num_hidden_layers": 36,
-        "num_attention_heads": 32,
-        "num_key_value_heads": 8,
-        "head_dim": 128,
-        "quantization_config": {
-            "quant_method": "gptq",
-            "bits": 4,
-            "group_size": 128,
-            "sym": True,
-            "desc_act": False,
-        },
-    },
+    "8b-in-16-bits": QWEN3_8B,
+    "8b-in-fp8": QWEN3_8B | {"quantization_config": _FP8},
+    "8b-in-4-bits": QWEN3_8B | {"quantization_config": _GPTQ},
     "hybrid": {
         "architectures": ["Qwen3_5ForCausalLM"],
         "model_type": "qwen3_5_text",

@@ -19,6 +19,7 @@ def model(on_windows, tmp_path, monkeypatch):
         "gpt2",
         "s3://b/m",
         "a/B-GGUF:Q4_K_M",
+        "a/B-GGUF:UD-Q4_K_XL",
         "a/B-GGUF/b.gguf",
         "my models/qwen/",
     ],
