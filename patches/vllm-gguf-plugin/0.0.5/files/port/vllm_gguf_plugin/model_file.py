@@ -2,9 +2,12 @@
 """Reads the metadata and the list of tensors of a GGUF file, or of all parts of a split one."""
 
 import re
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from gguf import GGUFReader, GGUFValueType
 
 PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$", re.IGNORECASE)
 AGAIN = "Download it again."
@@ -49,13 +52,29 @@ def parts_of(path: Path) -> list[Path]:
     return [part.absolute() for part in parts]
 
 
+class _TensorReader(GGUFReader):  # type: ignore[misc]
+    """Steps over the metadata's lists. Reading those of a large tokenizer takes many seconds."""
+
+    def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
+        if raw_type == GGUFValueType.ARRAY:
+            content = memoryview(self.data)
+            kind, count = struct.unpack_from("<IQ", content, orig_offs)
+            end = orig_offs + 12
+            if number := self.gguf_scalar_to_np.get(kind):
+                end += count * number().nbytes
+            else:
+                for _ in range(count):
+                    end += 8 + struct.unpack_from("<Q", content, end)[0]
+            return end - orig_offs, [], [], []
+        return super()._get_field_parts(orig_offs, raw_type)
+
+
 def _read_part(path: Path, number: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    import gguf
     from transformers.integrations.gguf import read_gguf_metadata
 
     try:
         metadata, _ = read_gguf_metadata(str(path)) if number == 0 else ({}, ())
-        listed = gguf.GGUFReader(path).tensors
+        listed = _TensorReader(path).tensors
     except OSError:
         raise
     except Exception as error:  # neither reader has an error of its own
