@@ -36,18 +36,18 @@ def _blocks(kind: str, rows: int, columns: int) -> Any:
     return blocks.reshape(rows, -1)
 
 
-def _add_tokenizer(writer: Any, model: Path) -> int:
+def _add_tokenizer(writer: Any, model: Path) -> list[str]:
     tokenizer = json.loads((model / "tokenizer.json").read_bytes())
     vocabulary, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
     special = {token["id"] for token in tokenizer["added_tokens"]}
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(sorted(vocabulary, key=vocabulary.get))
+    writer.add_token_list(tokens := sorted(vocabulary, key=vocabulary.get))
     writer.add_token_types([3 if number in special else 1 for number in range(len(vocabulary))])
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in merges])
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
-    return len(vocabulary)
+    return tokens
 
 
 def write_gguf(model: Path, path: Path) -> None:
@@ -63,15 +63,17 @@ def write_gguf(model: Path, path: Path) -> None:
     writer.add_key_length(_HEAD)
     writer.add_value_length(_HEAD)
     writer.add_layer_norm_rms_eps(1e-6)
-    words = _add_tokenizer(writer, model)
+    tokens = _add_tokenizer(writer, model)
 
     def add(name: str, has_more_bits: bool, *shape: int) -> None:
         kind = "Q6_K" if has_more_bits else "Q4_K"
         data = _blocks(kind, *shape)
         writer.add_tensor(f"{name}.weight", data, raw_dtype=gguf.GGMLQuantizationType[kind])
 
-    add("token_embd", False, words, _HIDDEN)
-    add("output", True, words, _HIDDEN)
+    add("token_embd", False, len(tokens), _HIDDEN)
+    # Some builds of llama.cpp's server fail on half a character, so no such token is ever best.
+    _blocks("Q6_K", len(tokens), _HIDDEN)[[not token.isascii() for token in tokens]] = 0
+    add("output", True, len(tokens), _HIDDEN)
     writer.add_tensor("output_norm.weight", numpy.ones(_HIDDEN, "float32"))
     for layer in range(_LAYERS):
         for name, shape in _MATRICES.items():
