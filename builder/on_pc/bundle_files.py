@@ -61,7 +61,7 @@ def read_file_list(path: Path) -> dict[str, str]:
 
 def stays_inside(name: str) -> bool:
     """Tell whether a name, with / between its parts, is relative and never leads upwards."""
-    return not (any(mark in name for mark in "\\:\0") or re.search(r"/[. ]*/", f"/{name}/"))
+    return not (any(mark in name for mark in "\\:\0") or re.search(r"/[. ]*(/|$)", f"/{name}"))
 
 
 def is_launcher(name: str) -> bool:
