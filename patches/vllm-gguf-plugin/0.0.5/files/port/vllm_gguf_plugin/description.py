@@ -2,7 +2,7 @@
 """Describes a GGUF file in a folder of vLLM's cache, which vLLM then takes for the model.
 
 The folder has config.json, the tokenizer, and the place of each weight in the file. So only the
-first start reads the file's header, which takes seconds.
+first start reads the file's header and builds its tokenizer.
 """
 
 import hashlib
