@@ -17,6 +17,7 @@ from .text import (
     read_model_files_as_saved,
     use_utf8_streams,
 )
+from .traces import read_traced_sources_once
 from .triton_threads import compile_candidates_together
 from .variables import drop_leftovers, undo_cmd_quirks
 
@@ -45,6 +46,7 @@ def prepare_process() -> None:
     remember_models_of_transformers()
     skip_needless_work()
     compile_candidates_together()
+    read_traced_sources_once()
 
 
 def prepare_command() -> None:

@@ -7,9 +7,11 @@ them, which has no name under which it could be saved, so vLLM traces at every s
 
 import importlib.metadata
 import inspect
+from types import CodeType, ModuleType
 from typing import Any
 
 from .defaults import has_pc_defaults
+from .import_hooks import after_import
 
 
 def _is_of_transformers(model: Any) -> bool:
@@ -38,3 +40,24 @@ def wrapped_functions(model: Any) -> dict[str, Any] | None:
         return None
     cells = inspect.getclosurevars(type(model).forward).nonlocals
     return {name: value for name, value in cells.items() if inspect.isfunction(value)}
+
+
+def _skip_repeated_functions(module: ModuleType) -> None:
+    add_code = module.SourceInfo.add_code
+    # Not an attribute of the object, which is pickled.
+    last: tuple[object, set[tuple[str, CodeType]]] = (None, set())
+
+    def add_new_code(self: Any, code: CodeType) -> None:
+        nonlocal last
+        if last[0] is not self:
+            last = (self, set())
+        if (key := (code.co_filename, code)) not in last[1]:
+            last[1].add(key)
+            add_code(self, code)
+
+    module.SourceInfo.add_code = add_new_code
+
+
+def read_traced_sources_once() -> None:
+    """Dynamo notes a function's source for each call of it, and so again for every layer."""
+    after_import("torch._dynamo.package", _skip_repeated_functions)
