@@ -97,6 +97,8 @@ def _recipe(
 ) -> dict[str, Any]:
     work, stack = pins.work, pins.work.plan.stack
     required = {canonicalize_name(r.name) for r in requirements_of(work, release, "Windows")}
+    # Packages count on torch to bring Triton, which it does only on Linux.
+    unstated = {"triton"} & stack.all_packages.keys() - required if sdist.imports_triton else set()
     supplied = {pins.torch, *(tool.name for tool in stack.tools if tool.name)}
     for_build = [
         requirement
@@ -117,9 +119,10 @@ def _recipe(
         "name": release.pin.name,
         "version": release.version,
         "revision": 1,
-        "needs": sorted(required & stack.all_packages.keys()),
+        "needs": sorted(required & stack.all_packages.keys() | unstated),
         "extras": sorted(map(canonicalize_name, extras)),
         "source": release.as_table(),
+        "dependencies": {"add": sorted(unstated)} if unstated else {},
         "build": {key: value for key, value in build.items() if value not in ({}, [])},
     }
     recipe = {key: value for key, value in recipe.items() if value}

@@ -19,6 +19,7 @@ _NATIVE = (*_COMPILED, ".cuh", ".h", ".hpp")
 _SEARCHED_BYTES = 1 << 20
 _NOT_BUILT = re.compile(r"(^|/)(tests?|examples?|benchmarks?|docs?)/")
 _INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)', re.MULTILINE)
+_IMPORTS_TRITON = re.compile(rb"^[ \t]*(import|from) triton\b", re.MULTILINE)
 _DOWNLOADS = re.compile(r"urlretrieve|urlopen|requests\.get")
 # An environment variable whose name ends so, and the value that it is compared with.
 _SWITCH = r"""["']([A-Z0-9_]*{})["'][^)\n]*\)(?:\s*==\s*["'](\w+)["'])?"""
@@ -32,17 +33,20 @@ class Sdist:
     path: Path
     names: tuple[str, ...]
     texts: dict[str, str]  # of the build's own files, and of the C, C++ and CUDA sources
+    imports_triton: bool
 
     @classmethod
     def read(cls, path: Path) -> "Sdist":
-        names, texts = [], {}
+        names, texts, imports_triton = [], {}, False
         for member in Layer(path, TOP_FOLDER).members():
             name = member.name
             names.append(name)
             is_native = name.endswith(_NATIVE) and not _NOT_BUILT.search(name)
             if is_native or name in ("setup.py", "pyproject.toml"):
                 texts[name] = member.read()[:_SEARCHED_BYTES].decode("utf-8-sig", errors="replace")
-        return cls(path, tuple(names), texts)
+            elif name.endswith(".py") and not (imports_triton or _NOT_BUILT.search(name)):
+                imports_triton = bool(_IMPORTS_TRITON.search(member.read()[:_SEARCHED_BYTES]))
+        return cls(path, tuple(names), texts, imports_triton)
 
     @property
     def setup(self) -> str:
