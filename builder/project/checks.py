@@ -26,6 +26,12 @@ def _names_an_error(excuse: str) -> str:
 ImportExcuse = Annotated[str, AfterValidator(_names_an_error)]
 
 
+class CheckFile(Pin):
+    """A pinned file that a check finds in `into`, below its working folder."""
+
+    into: InnerPath = ""
+
+
 class Check(Model):
     """A script that `winbuild verify` runs in the clean environment."""
 
@@ -33,6 +39,7 @@ class Check(Model):
     script: InnerPath
     args: tuple[str, ...] = ()
     model: bool = False  # it runs the model that verify.model pins
+    files: tuple[CheckFile, ...] = optional(())
     needs_gpu: bool = False
     stand_ins: bool = False  # without a GPU, put empty DLLs in place of the CUDA ones
     # It is skipped if the index lacks one of these packages, and may use the model that one pins.

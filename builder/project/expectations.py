@@ -20,7 +20,7 @@ def verify_checks(
     for check in recipe.verify.checks:
         used = (recipe, *(recipes[name] for name in check.needs if name in recipes))
         yield Check(
-            **check.model_dump(exclude={"name"}),
+            **check.model_dump(exclude={"name", "files"}),
             name=f"{recipe.name}-{check.name}",
             package=recipe.name,
             env=recipe.verify.env,

@@ -14,7 +14,7 @@ from builder.on_pc.facts import Gpu
 from builder.project.expectations import verify_checks
 from builder.project.recipe import Recipe
 from builder.verify.imports import check_imports
-from builder.verify.model import lay_out_model
+from builder.verify.model import lay_out_files, lay_out_model
 from builder.verify.sandbox import Sandbox
 from builder.verify.stand_ins import make_stand_ins
 from builder.verify.upstream_tests import lay_out_tests
@@ -74,8 +74,9 @@ class RecipeChecks:
         cwd, sources = box.scratch(name), self.work.sources
         if owner := self._model_owner(check):
             lay_out_model(sources, owner, self._model_folder(owner), box.python)
+        recipe = self.recipes[check.package]
+        lay_out_files(sources, recipe, name, cwd, box.python)
         if check.upstream_tests:
-            recipe = self.recipes[check.package]
             lay_out_tests(sources, plan.project, recipe, cwd, box.python, plan.stack)
         dlls = self._dlls(log) if check.stand_ins else {}
         start = partial(box.start, plan.project.script(check.script), cwd, dlls, log)

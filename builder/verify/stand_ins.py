@@ -27,13 +27,13 @@ def make_stand_ins(box: Sandbox, manifest: Manifest, log: Log) -> dict[str, str]
     if manifest.cpu_torch:
         absent |= stack.torch_cuda_dlls
     needed: dict[str, set[str]] = defaultdict(set)
-    compiled = [w for w in manifest.wheels_for(box.python) if w.build.origin == "compiled"]
-    for pattern in (pattern for wheel in compiled for pattern in wheel.build.binaries):
+    wheels = manifest.wheels_for(box.python)
+    for pattern in (pattern for wheel in wheels for pattern in wheel.build.binaries):
         for binary in box.venv.site_packages.glob(pattern):
             for dll, symbols in imports(binary).items():
                 if dll in absent:
                     needed[dll].update(symbols)
-    if not compiled:
+    if not needed and all(wheel.build.origin != "compiled" for wheel in wheels):
         return {}
     compilers = set_up_compilers(work)
     folder = box.scratch("stand-ins")

@@ -34,7 +34,7 @@ from builder.project.recipe import Recipe
 from builder.settings import load_settings
 from builder.toolchain.compilers import Compilers, set_up_compilers
 from builder.toolchain.venv import Venv
-from builder.verify.model import lay_out_model
+from builder.verify.model import lay_out_files, lay_out_model
 from builder.verify.upstream_tests import lay_out_tests
 from builder.workspace import Workspace, open_workspace
 from ci.gpu import tma
@@ -113,6 +113,9 @@ class Kit:
         model = self.staging / "model/model"  # every check gets the first that a recipe pins
         if recipe.verify.model and any(check.model for check in checks) and not model.exists():
             lay_out_model(work.sources, recipe, model, target.python)
+        for check in checks:
+            folder = self.staging / "files/files" / check.name
+            lay_out_files(work.sources, recipe, check.name, folder, target.python)
         if baseline:
             folder = self.staging / f"{recipe.name}-baseline/baseline" / recipe.name
             write_baseline(root, units, capability_of(baseline), folder, folders)

@@ -91,6 +91,7 @@ def check_other_uses() -> int:
 def check_card(card: cuda_device.Card) -> dict[str, object]:
     for variable in ("VLLM_CACHE_ROOT", "FLASHINFER_WORKSPACE_BASE"):
         os.environ[variable] = str(Path("cache").absolute())
+    os.environ["VLLM_HAS_FLASHINFER_CUBIN"] = "1"  # as upstream's recipes for RTX 50 set it
     cuda_device.pretend(card)
     from flashinfer import prebuilt
     from vllm.v1.attention import selector
@@ -115,6 +116,8 @@ def check_card(card: cuda_device.Card) -> dict[str, object]:
     for module in MODELS:
         selector._cached_get_attn_backend.cache_clear()  # vLLM expects one model in a process
         facts[module] = check_attention(module, configs[module], messages)
+    require(not flashinfer_sampler_supported(), "FlashInfer's sampler is selected unasked")
+    os.environ["VLLM_USE_FLASHINFER_SAMPLER"] = "0" if prebuilt.why_no_sampling() else "1"
     facts["sampler"] = flashinfer_sampler_supported()
     require(facts["sampler"] == (not prebuilt.why_no_sampling()), "the wrong sampler is selected")
     facts["other uses denied"] = check_other_uses()

@@ -14,7 +14,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -62,17 +62,22 @@ def require(condition: object, problem: str) -> None:
         raise SystemExit(problem)
 
 
-def configure(name: str, model: dict[str, Any], **options: Any) -> Any:
-    """Return the VllmConfig that `vllm serve` would make for a config.json."""
+def configure_folder(folder: Path, **options: Any) -> Any:
+    """Return the VllmConfig that `vllm serve` would make for a model."""
     from vllm import EngineArgs, ModelRegistry
 
     # vLLM inspects a class that is not yet imported in a new process, which has no fake GPU.
-    [architecture] = model["architectures"]
+    [architecture] = json.loads((folder / "config.json").read_bytes())["architectures"]
     ModelRegistry.register_model(architecture, ModelRegistry.models[architecture].load_model_cls())
+    options["skip_tokenizer_init"] = True
+    return EngineArgs(model=str(folder), **options).create_engine_config()
+
+
+def configure(name: str, model: dict[str, Any], **options: Any) -> Any:
     folder = Path(name).absolute()
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(model), encoding="utf-8")
-    return EngineArgs(model=str(folder), skip_tokenizer_init=True, **options).create_engine_config()
+    return configure_folder(folder, **options)
 
 
 def build(config: Any) -> Any:
@@ -84,17 +89,13 @@ def build(config: Any) -> Any:
         return initialize_model(config)
 
 
-def trace(name: str, landmarks: set[str], attention: str) -> dict[str, list[str]]:
-    """Build a model, prepare its weights, run it, and return what it selected."""
+def run_once(config: Any, weights: Iterable[tuple[str, Any]] = ()) -> tuple[Any, set[str]]:
+    """Build a model, prepare its weights, run it, and return it with the kernels it called."""
     from vllm.config import set_current_vllm_config
     from vllm.forward_context import set_forward_context
     from vllm.ir import enable_torch_wrap
     from vllm.model_executor.model_loader.utils import process_weights_after_loading
 
-    # Without torch.compile, vLLM uses the most kernels from its extensions.
-    config = configure(
-        name, (cuda_models.CONFIGS | cuda_models.BY_GENERATION)[name], enforce_eager=True
-    )
     meta = torch.device("meta")
     with (
         set_current_vllm_config(config),
@@ -103,18 +104,31 @@ def trace(name: str, landmarks: set[str], attention: str) -> dict[str, list[str]
     ):
         model = build(config)
         with cuda_trace.record() as kernels, set_forward_context(None, config, num_tokens=TOKENS):
+            if weights:
+                model.load_weights(weights)
             process_weights_after_loading(model, config.model_config, meta)
             tokens = torch.zeros(TOKENS, dtype=torch.int64, device=meta)
             positions = tokens.repeat(3, 1) if config.model_config.uses_mrope else tokens
             model.compute_logits(model(tokens, positions))
             if visual := getattr(model, "visual", None):
                 visual(torch.empty(64, 3 * 2 * 14 * 14, device=meta), [[1, 8, 8]])
+    return model, kernels
 
-    backends = {
+
+def attention_backends(model: Any) -> set[str]:
+    return {
         backend.name if hasattr(backend, "name") else backend.get_name()
         for module in model.modules()
         if (backend := getattr(module, "attn_backend", None))
     }
+
+
+def trace(name: str, landmarks: set[str], attention: str) -> dict[str, list[str]]:
+    """Require that a model selects these kernels, and return all that it selected."""
+    # Without torch.compile, vLLM uses the most kernels from its extensions.
+    written = (cuda_models.CONFIGS | cuda_models.BY_GENERATION)[name]
+    model, kernels = run_once(configure(name, written, enforce_eager=True))
+    backends, visual = attention_backends(model), getattr(model, "visual", None)
     # Before sm_80, vLLM prefers torch's own attention for vision encoders.
     expected = {attention} | ({"TORCH_SDPA"} if visual and not landmarks else set())
     require(backends == expected, f"{name} selects the attention backends {backends}")
@@ -196,7 +210,7 @@ def check_fp8_cache(card: cuda_device.Card) -> None:
 def check_card(card: cuda_device.Card, landmarks: dict[str, set[str]]) -> dict[str, object]:
     os.environ["VLLM_CACHE_ROOT"] = str(Path("cache").absolute())
     os.environ["VLLM_PLUGINS"] = "bitsandbytes"
-    # This check is about the usual install. FlashInfer's recipe checks what changes with it.
+    # FlashInfer's recipe checks what changes with it, and a build for RTX 20 alone lacks it.
     sys.modules["flashinfer"] = None  # type: ignore[assignment]
     cuda_device.pretend(card)
     from vllm.v1.sample.ops.topk_topp_sampler import flashinfer_sampler_supported

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import against_transformers
-import four_bits
+import low_bits
 import token_limits
 import torch
 
@@ -115,7 +115,7 @@ def main() -> None:
     model = reference = Path(os.environ["WINBUILD_MODEL"])
     if args.marlin:
         original, model, reference = model, Path.cwd() / "4-bit", Path.cwd() / "4-bit-reference"
-        four_bits.quantize(original, model, reference)
+        low_bits.quantize(original, low_bits.gptq(32), model, reference)
     replays = time_replays()
     llm = start_vllm(model, args)
     long = [{"prompt_token_ids": ids} for ids in long_prompts(llm.get_tokenizer())]

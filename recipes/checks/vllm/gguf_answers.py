@@ -8,15 +8,13 @@ others, which takes other kernels, and once more after the weights were read aga
 import argparse
 import json
 import math
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import harness
 from harness import require
+from processes import run_each
 
 SMALL_FILES = Path(__file__).with_name("data")
 # In log-probability. llama.cpp rounds each layer's input to 8 bits, and that alone moves a token
@@ -92,19 +90,6 @@ def check_file(file: Path, eager: bool) -> dict[str, object]:
     return {"device": device, **facts}
 
 
-def in_own_process(file: Path, options: list[str]) -> Any:
-    folder = Path(file.stem)
-    folder.mkdir(exist_ok=True)
-    command = [sys.executable, __file__, str(file.resolve()), *options]
-    done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
-    _, found, facts = done.stdout.decode(errors="replace").rpartition("\nRESULT ")
-    if done.returncode or not found:
-        ends = (text[-3000:].decode(errors="replace") for text in (done.stderr, done.stdout))
-        harness.NOTES.extend([f"--- {file.name} ---", *ends])
-        return None
-    return json.loads(facts.splitlines()[0])
-
-
 def check() -> dict[str, object]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("place", nargs="?", type=Path, default=SMALL_FILES, help="file or folder")
@@ -115,12 +100,8 @@ def check() -> dict[str, object]:
         return check_file(args.place, args.eager)
     files = sorted(path.with_suffix(".gguf") for path in args.place.glob("*.json"))
     require(files, f"{args.place} has no answers of llama.cpp")
-    with ThreadPoolExecutor(args.jobs) as pool:
-        found = pool.map(lambda file: in_own_process(file, ["--eager"] * args.eager), files)
-        facts = {file.stem: each for file, each in zip(files, found, strict=True)}
-    failed = [name for name, each in facts.items() if each is None]
-    require(not failed, f"these files failed: {', '.join(failed)}. The others: {facts}")
-    return facts
+    cases = {file.stem: [str(file.resolve()), *["--eager"] * args.eager] for file in files}
+    return run_each(__file__, cases, args.jobs)
 
 
 if __name__ == "__main__":

@@ -15,16 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import require
-
-# No single code page has both Chinese and Devanagari letters.
-USER = "李明 देव"
-
-
-def link_or_copy(source: str, destination: str) -> None:
-    try:
-        os.link(source, destination)
-    except OSError:
-        shutil.copyfile(source, destination)
+from user_profile import USER, link_or_copy
 
 
 def compile_kernel() -> int:

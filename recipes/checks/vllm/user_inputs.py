@@ -51,13 +51,14 @@ def json_in_cmd() -> None:
 
 
 def three_bit_models() -> None:
-    """On a GPU, vLLM calls this for each layer of such a model, before it reads any weights."""
+    """A site may leave Humming out. vLLM calls this for each layer before it reads any weights."""
     from vllm.model_executor.layers.quantization.inc.config_parser import INCLayerConfig
     from vllm.model_executor.layers.quantization.inc.schemes import inc_wna16_scheme
 
     layer = INCLayerConfig(3, 128, True, "auto_round:auto_gptq", "auto", "int", True)
     build = inc_wna16_scheme._build_humming_linear_method
-    require_error(lambda: build(layer), ImportError, "Humming", "2, 3, 5, 6 or 7 bits", "AWQ")
+    with patch("vllm.utils.import_utils.has_humming", return_value=False):
+        require_error(lambda: build(layer), ImportError, "Humming", "2, 3, 5, 6 or 7 bits", "AWQ")
 
 
 def reserved_port() -> None:

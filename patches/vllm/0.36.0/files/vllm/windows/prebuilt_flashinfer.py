@@ -26,6 +26,14 @@ def is_installed() -> bool:
     return bool(origin and Path(origin).with_name("data").joinpath("prebuilt").is_dir())
 
 
+def is_worth_trying(backend: str, kv_cache_dtype: str | None, capability: tuple[int, int]) -> bool:
+    """Whether to consider an attention backend that the user did not name, and so import it."""
+    if "FLASHINFER" not in backend or not is_installed():
+        return True
+    is_fp8 = (kv_cache_dtype or "").startswith("fp8")
+    return backend == "FLASHINFER" and is_fp8 and tuple(capability) >= (8, 0)
+
+
 def why_no_sampling(capability: tuple[int, int]) -> str | None:
     from flashinfer import prebuilt
 

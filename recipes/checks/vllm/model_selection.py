@@ -1,0 +1,81 @@
+"""On an RTX 50, each case of model_answers.py selects only kernels that the wheel has.
+
+Only device queries are faked. Each model loads its weights onto the meta device and runs one
+forward pass there, which goes through vLLM's real choice of kernels but computes nothing.
+"""
+
+import argparse
+import os
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import cuda_device
+import cuda_selection
+import cuda_trace
+import harness
+import torch
+from cases import refused
+from harness import require
+from model_cases import TEXT_CASES, refusal_of, write_case
+from safetensors.torch import load_file
+
+
+def selected_by(name: str, card: cuda_device.Card) -> list[str]:
+    from vllm.v1.attention import selector
+
+    selector._cached_get_attn_backend.cache_clear()  # vLLM expects one model in a process
+    case = write_case(name, Path(name))
+
+    def run() -> tuple[Any, set[str]]:
+        options = {"enforce_eager": True, "max_model_len": 2048, **case.options}
+        config = cuda_selection.configure_folder(case.model, **options)
+        weights = load_file(case.model / "model.safetensors").items()
+        if "3-bit" in name:  # Humming compiles its kernels for the card, and has its own check
+            return cuda_selection.build(config), set()
+        return cuda_selection.run_once(config, weights)
+
+    if words := refusal_of(name, card.sm):
+        with refused(words):
+            run()
+        return ["refused"]
+    model, kernels = run()
+    methods = {type(getattr(each, "quant_method", None)).__name__ for each in model.modules()}
+    kernels |= {method for method in methods if method.startswith("Humming")}
+    require(("HummingLinearMethod" in kernels) == ("3-bit" in name), f"it takes {methods}")
+    backends = cuda_selection.attention_backends(model)
+    may_use_flashinfer = "fp8-kv" in name and card.sm >= 80
+    require(may_use_flashinfer or "FLASHINFER" not in backends, "it takes FlashInfer")
+    return sorted(kernels | backends)
+
+
+def check() -> dict[str, object]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=TEXT_CASES)
+    parser.add_argument("--card", choices=cuda_device.CARDS, default="12.0")
+    args = parser.parse_args()
+    card = cuda_device.CARDS[args.card]
+    if not cuda_device.is_served(card, cuda_device.built_architectures()):
+        return {"not checked": f"the wheel does not serve an {card.name}"}
+    os.environ["VLLM_CACHE_ROOT"] = str(Path("cache").absolute())
+    os.environ["VLLM_HAS_FLASHINFER_CUBIN"] = "1"  # as upstream's recipes for this card set it
+    cuda_device.pretend(card)
+    cuda_selection.start_worker()
+    facts: dict[str, object] = {}
+    for name in sorted(args.cases, key=lambda name: "fp8-kv" in name):
+        try:
+            facts[name] = selected_by(name, card)
+            is_needless = "fp8-kv" not in name and "flashinfer" in sys.modules
+            require(not is_needless, "FlashInfer was imported, which takes seconds")
+        except (Exception, SystemExit):
+            harness.NOTES.extend([f"--- {name} ---", traceback.format_exc(-4)])
+            facts[name] = None
+    torch.distributed.destroy_process_group()
+    failed = [name for name, each in facts.items() if each is None]
+    require(not failed, f"these cases failed: {', '.join(failed)}")
+    return facts
+
+
+if __name__ == "__main__":
+    harness.run(check)
