@@ -66,7 +66,8 @@ def _write_small_tokenizer(folder: Path) -> None:
 
 def write_original(family: str, width: int, real_model: Path, folder: Path) -> Path:
     """Write a model in which every weight counts, so that a misplaced one changes the answer."""
-    torch, transformers = map(importlib.import_module, ("torch", "transformers"))
+    transformers = importlib.import_module("transformers")
+    models = importlib.import_module("recipes.checks.vllm.random_models")
     folder.mkdir(parents=True)
     if family == "qwen3.5":  # the converter takes only a tokenizer that it knows
         for path in real_model.glob("tokenizer*.json"):
@@ -82,18 +83,6 @@ def write_original(family: str, width: int, real_model: Path, folder: Path) -> P
     if family == "qwen2":  # whose files cannot state the size of a head
         sizes["num_attention_heads"] = width // sizes["head_dim"]
         sizes["num_key_value_heads"] = sizes["num_attention_heads"] // 2
-    torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(**sizes | FAMILIES[family])
-    model = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
-    for name, weight in model.named_parameters():
-        if weight.ndim == 1:
-            weight += 0.2 * torch.randn_like(weight)
-        elif "embed_tokens" in name or "lm_head" in name:
-            weight.normal_(0, 1.5 * width**-0.5)
-        else:
-            weight.normal_(0, weight.shape[-1] ** -0.5)
-    # With tied weights, a model would otherwise only repeat its last token.
-    last_norm, is_offset = model.model.norm.weight, family in ("gemma3", "qwen3.5")
-    last_norm.copy_((last_norm + is_offset) * torch.randn_like(last_norm).sign() - is_offset * 1.0)
-    model.to(torch.bfloat16).save_pretrained(folder)
+    models.random_model(config).save_pretrained(folder)
     return folder

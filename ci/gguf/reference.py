@@ -10,7 +10,7 @@ from typing import Any
 
 from ci.benchmarks.start.launch import free_port
 
-_NEW_TOKENS, _CANDIDATES, _START_SECONDS = 16, 5, 120
+_NEW_TOKENS, _CANDIDATES, _START_SECONDS = 16, 10, 120
 _TEXTS = (
     "The capital of France is",
     "def fibonacci(n):\n    # It's 1, 1, 2, 3, 5, 8, 13, 21 and 12345 more\n",

@@ -82,6 +82,17 @@ def test_an_sdist_gets_a_recipe_which_a_build_completes(
     assert recipe().build.torch_symbols.keys() == {"c10_cuda", "torch_cuda"}
 
 
+@pytest.mark.parametrize(("file", "needs"), [("ops/a.py", ("triton",)), ("tests/a.py", ())])
+def test_a_package_that_imports_triton_requires_it(winbuild, publish, project, server, file, needs):
+    digest = server.publish(*make_wheel("triton", "1.0"), OLD)
+    project.add("triton", wheel={"name": "triton", "version": "1.0", "sha256": digest})
+    publish("2.0", {"setup.py": "", "a.c": "", file: "import torch\r\nimport triton.language\r\n"})
+    code, output = winbuild("add", "fast-ops")
+    assert code == 0, output
+    added = make_plan(load_settings(), ["fast-ops"]).target_of("fast-ops").recipe
+    assert (added.needs, added.dependencies.add) == (needs, needs)
+
+
 def test_a_usable_windows_wheel_becomes_a_line_of_the_lock(
     winbuild, publish, server, overlay, tmp_path
 ):

@@ -18,10 +18,18 @@ QWEN3_8B: dict[str, Any] = {
 }
 _GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True, "desc_act": False}
 _FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+_THREE_BITS = {
+    "quant_method": "auto-round",
+    "bits": 3,
+    "group_size": 128,
+    "sym": True,
+    "packing_format": "auto_round:auto_gptq",
+}
 SHAPES: dict[str, dict[str, object]] = {
     "8b-in-16-bits": QWEN3_8B,
     "8b-in-fp8": QWEN3_8B | {"quantization_config": _FP8},
     "8b-in-4-bits": QWEN3_8B | {"quantization_config": _GPTQ},
+    "8b-in-3-bits": QWEN3_8B | {"quantization_config": _THREE_BITS},
     "hybrid": {
         "architectures": ["Qwen3_5ForCausalLM"],
         "model_type": "qwen3_5_text",

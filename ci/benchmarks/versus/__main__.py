@@ -8,8 +8,10 @@ import argparse
 import contextlib
 import json
 import random
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..start.answers import complete
@@ -25,7 +27,7 @@ _numbers = random.Random(0)
 def _arguments() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add, shapes = parser.add_argument, ", ".join([*SHAPES, _GGUF])
-    side = f"a name, one of {shapes}, and a command that runs Python; repeats"
+    side = f"a name, one of {shapes} with any options of its own, and a Python command; repeats"
     add("--vllm", nargs=3, action="append", default=[], metavar="", help=side)
     add("--llama-server", metavar="COMMAND", help="llama.cpp's server, for the same GGUF file")
     add("--model", type=Path, required=True, help="SmolLM2's folder, for its tokenizer")
@@ -41,18 +43,28 @@ def _model(shape: str, args: argparse.Namespace) -> list[str]:
     return [str(path)] if shape == _GGUF else [str(path), "--load-format=dummy"]
 
 
-def _commands(args: argparse.Namespace, options: list[str]) -> dict[str, tuple[str, list[str]]]:
+@dataclass(frozen=True)
+class _Server:
+    side: str
+    words: list[str]
+    streams: tuple[int, ...] = _STREAMS
+    takes_long_prompt: bool = True
+
+
+def _servers(args: argparse.Namespace, options: list[str]) -> dict[str, _Server]:
     serve = ["-m", "vllm.entrypoints.cli.main", "serve"]
-    commands = {
-        name: (side, [*serve, *_model(shape, args), *options]) for name, shape, side in args.vllm
-    }
-    if args.llama_server:
-        slots = max(_STREAMS)
+    servers = {}
+    for name, written, side in args.vllm:
+        shape, *own = written.split()
+        servers[name] = _Server(side, [*serve, *_model(shape, args), *options, *own])
+    if side := args.llama_server:
+        # llama.cpp divides its context among its slots, so a second server takes the long prompt.
+        slots, words = max(_STREAMS), ["--model", *_model(_GGUF, args), "--n-gpu-layers", "99"]
         context = slots * (_PROMPT_TOKENS + _NEW_TOKENS) * 2
-        words = ["--model", *_model(_GGUF, args), "--n-gpu-layers", "99", "--parallel", str(slots)]
-        commands["llama.cpp"] = (args.llama_server, [*words, "--ctx-size", str(context)])
-        commands["llama.cpp, one context"] = (args.llama_server, [*words[:4], "--ctx-size", "4096"])
-    return commands
+        divided = [*words, "--parallel", str(slots), "--ctx-size", str(context)]
+        servers["llama.cpp"] = _Server(side, divided, takes_long_prompt=False)
+        servers["llama.cpp, one context"] = _Server(side, [*words, "--ctx-size", "4096"], (1,))
+    return servers
 
 
 def _seconds(port: int, streams: int, prompt_tokens: int, new_tokens: int) -> float:
@@ -66,14 +78,12 @@ def _seconds(port: int, streams: int, prompt_tokens: int, new_tokens: int) -> fl
     return seconds
 
 
-def _speeds(name: str, port: int) -> dict[str, float]:
-    """llama.cpp divides its context among its slots, so a second server takes the long prompt."""
-    streams = _STREAMS[:1] if name.endswith("one context") else _STREAMS
+def _speeds(server: _Server, port: int) -> dict[str, float]:
     speeds = {
         f"tokens/s at {n}": n * _NEW_TOKENS / _seconds(port, n, _PROMPT_TOKENS, _NEW_TOKENS)
-        for n in streams
+        for n in server.streams
     }
-    if name != "llama.cpp":
+    if server.takes_long_prompt:
         speeds["prompt tokens/s"] = _LONG_PROMPT_TOKENS / _seconds(port, 1, _LONG_PROMPT_TOKENS, 1)
     return speeds
 
@@ -82,21 +92,26 @@ def main() -> None:
     args, options = _arguments()
     args.folder = args.folder.resolve()
     args.folder.mkdir(parents=True, exist_ok=True)
+    servers, launches, ports = _servers(args, options), {}, {}
     with contextlib.ExitStack() as stack:
-        servers = {}
-        for name, (side, words) in _commands(args, options).items():
-            folder, port = args.folder / name, free_port()
-            command, env = parse_side(side, folder)
-            command += [*words, "--host", "127.0.0.1", "--port", str(port)]
-            launch = Launch(command, env, folder / f"run-{len(list(folder.glob('run-*'))) + 1}")
-            stack.callback(launch.kill)
-            servers[name] = (launch, port)
-        for launch, port in servers.values():
-            launch.wait_for_token(port)
-        rounds = [{n: _speeds(n, port) for n, (_, port) in servers.items()} for _ in range(_ROUNDS)]
+        for name, server in servers.items():
+            folder, ports[name] = args.folder / name, free_port()
+            command, env = parse_side(server.side, folder)
+            command += [*server.words, "--host", "127.0.0.1", "--port", str(ports[name])]
+            run = folder / f"run-{len(list(folder.glob('run-*'))) + 1}"
+            launches[name] = Launch(command, env, run)
+            stack.callback(launches[name].kill)
+        for name, launch in launches.items():
+            try:
+                launch.wait_for_token(ports[name])
+            except SystemExit as problem:  # the others are still worth measuring
+                print(problem, file=sys.stderr)
+                del servers[name]
+        rounds = [{n: _speeds(s, ports[n]) for n, s in servers.items()} for _ in range(_ROUNDS)]
     for name, figures in rounds[0].items():
         best = {figure: round(max(each[name][figure] for each in rounds)) for figure in figures}
         print(json.dumps({"server": name, **best}))
+    sys.exit(len(servers) < len(launches))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from model_cases import Case, write_case
 from random_models import VOCABULARY, config_of, random_model
 
 DATA = Path(__file__).with_name("data")
-SPOKEN = "the quick brown fox jumps over the lazy dog"  # in fox.wav, which eSpeak NG spoke
+SPOKEN = "the quick brown fox"  # how the sentence in fox.wav starts, which eSpeak NG spoke
 NEW_TOKENS, CANDIDATES = 32, 5
 
 
@@ -138,7 +138,7 @@ class Embedding:
 
     def errors(self, llm: Any, round_number: int) -> Iterator[list[float]]:
         """Give the distances between the two vectors of each text, which have the length 1."""
-        texts = [f"{round_number}. {text}" for text in ("Café", SPOKEN, f"{SPOKEN}. " * 20)]
+        texts = [f"{round_number}. {text}" for text in ("Café", SPOKEN, f"{SPOKEN}. " * 40)]
         for text, result in zip(texts, llm.embed(texts, use_tqdm=False), strict=True):
             states = self.reference(**self.tokenizer(text, return_tensors="pt")).last_hidden_state
             expected = torch.nn.functional.normalize(states[0].mean(0), dim=0)
