@@ -81,7 +81,8 @@ def check_other_uses() -> int:
         for name, function in inspect.getmembers(flashinfer, callable)
         if name.startswith(("has_flashinfer", "has_nvidia", "is_flashinfer", "supports_trtllm"))
         and all(p.default is not p.empty for p in inspect.signature(function).parameters.values())
-        and name != "has_flashinfer_jit_cache_wheels"  # asks only for torch's version of CUDA
+        # These only read torch's version of CUDA, and a variable.
+        and name not in ("has_flashinfer_jit_cache_wheels", "has_flashinfer_cubin")
     }
     affirmed = [name for name, question in questions.items() if question()]
     require(not affirmed, f"vLLM would use modules that were not built: {affirmed}")

@@ -34,6 +34,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         ):
             # Weights are repacked on the host, where any values will do.
             return torch.zeros_like(args[0], **kwargs)
+        if op.name() == "aten::isnan" and args[0].is_meta:  # a scale that was not loaded is NaN
+            return torch.zeros_like(args[0], dtype=torch.bool, device=CPU)
         if op.name() in NEED_VALUES and args[0].is_meta:
             # Quantized models read their scales, and test whether those were loaded and agree.
             ones = (torch.ones_like(a, device=CPU) if torch.is_tensor(a) else a for a in args)

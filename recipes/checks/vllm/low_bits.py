@@ -15,7 +15,6 @@ from safetensors.torch import load_file, save_file
 # A layer's tensors by the end of their names, and the weights that they stand for in float32.
 Rounded = tuple[dict[str, Any], Any]
 _FP4 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
-_LEFT_ALONE = ["lm_head", "in_proj", "mtp"]
 
 
 def _words(values: Any, bits: int) -> Any:
@@ -91,6 +90,7 @@ class Format:
     round: Callable[[Any], Rounded]
     config: dict[str, Any]
     layers: str = r"(?!mtp\.).*_proj\.weight"
+    others: str | None = None  # the key of the configuration that lists the other linear layers
 
 
 def gptq(group: int) -> Format:
@@ -107,8 +107,8 @@ def _autoround(bits: int) -> Format:
 FORMATS = {
     "awq": Format(
         _awq,
-        {"quant_method": "awq", "bits": 4, "group_size": 128, "version": "gemm"}
-        | {"zero_point": True, "modules_to_not_convert": _LEFT_ALONE},
+        {"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": True},
+        others="modules_to_not_convert",
     ),
     "gptq": gptq(128),
     "autoround": _autoround(4),
@@ -119,8 +119,8 @@ FORMATS = {
     ),
     "nvfp4": Format(
         _nvfp4,
-        {"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 16}
-        | {"ignore": ["lm_head", "*.mlp.gate"]},
+        {"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 16},
+        others="ignore",
     ),
     "mxfp4": Format(_mxfp4, {"quant_method": "mxfp4"}, r".*\.experts\.\w+_proj"),
 }
@@ -130,15 +130,18 @@ def quantize(model: Path, form: Format, rounded: Path, reference: Path) -> None:
     """Write the rounded model twice: in the format, and with ordinary weights."""
     packed: dict[str, Any] = {}
     plain: dict[str, Any] = {}
+    others: list[str] = []
     for name, weight in load_file(model / "model.safetensors").items():
         if re.fullmatch(form.layers, name):
             tensors, plain[name] = form.round(weight.float())
             packed |= {name.removesuffix(".weight") + end: value for end, value in tensors.items()}
         else:
             packed[name] = plain[name] = weight
+            others += [name.removesuffix(".weight")] * (weight.ndim == 2)
     for folder, weights in ((rounded, packed), (reference, plain)):
         shutil.copytree(model, folder, ignore=shutil.ignore_patterns("*.safetensors"))
         contiguous = {name: tensor.contiguous() for name, tensor in weights.items()}
         save_file(contiguous, folder / "model.safetensors", metadata={"format": "pt"})
-    config = json.loads((model / "config.json").read_bytes()) | {"quantization_config": form.config}
+    method = form.config | ({form.others: others} if form.others else {})
+    config = json.loads((model / "config.json").read_bytes()) | {"quantization_config": method}
     (rounded / "config.json").write_text(json.dumps(config), encoding="utf-8")

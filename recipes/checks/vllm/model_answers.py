@@ -24,13 +24,20 @@ CASES = ("vision", *TEXT_CASES, "whisper", "embedding")
 GPU_BYTES = 3 << 30
 # Limits on an answer's median error and on its largest, by what is rounded beyond the reference.
 # transformers itself has a median of 0.03 in bfloat16, 0.12 with FP8, and 0.43 with FP4.
-_LIMITS = {"16 bits": (0.1, 0.25), "FP8": (0.3, 0.8), "FP4": (0.7, 1.8), "vector": (0.01, 0.01)}
+_LIMITS = {
+    "16 bits": (0.1, 0.25),
+    "large logits": (0.25, 0.6),  # bfloat16 has steps of 0.125 from 16 on
+    "FP8": (0.3, 0.8),
+    "FP4": (0.7, 1.8),
+    "vector": (0.01, 0.01),
+}
 
 
 def limits_of(name: str, architecture: int, is_moe: bool) -> tuple[float, float]:
     rounds = {
         "vector": name == "embedding",
         "FP4": "nvfp4" in name and architecture >= 100,
+        "large logits": name == "whisper",
         "FP8": "fp8-" in name or ("fp8" in name and architecture >= 89),
         "16 bits": True,
     }

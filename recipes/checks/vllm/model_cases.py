@@ -1,6 +1,7 @@
 """The cases of the model checks. A name is a family, then a format and options, joined by `+`."""
 
 import json
+import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from low_bits import FORMATS, quantize
 from random_models import FAMILIES, config_of, random_model
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 
 OPTIONS: dict[str, dict[str, Any]] = {
     "fp8-kv": {"kv_cache_dtype": "fp8"},
@@ -44,7 +45,7 @@ TEXT_CASES = (
     "qwen3-moe+flashinfer-experts",
 )
 # A pattern of cases, the first architecture that serves them, and what the refusal must say.
-_REFUSALS: tuple[tuple[str, int, str], ...] = ()
+_REFUSALS = (("flashinfer-experts", math.inf, "Leave out --moe-backend"),)
 _LORA_RANK = 8
 
 
@@ -69,7 +70,7 @@ def _save(weights: dict[str, Any], file: Path) -> None:
 
 def _add_draft_head(folder: Path) -> None:
     """Add an MTP head that guesses from the last token, and give that token more weight."""
-    weights = load_file(folder / "model.safetensors")
+    weights = load((folder / "model.safetensors").read_bytes())
     weights["model.embed_tokens.weight"] *= 2.5
     norm, last = weights["model.norm.weight"], "model.layers.3."
     head = {

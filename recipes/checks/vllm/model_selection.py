@@ -5,11 +5,13 @@ forward pass there, which goes through vLLM's real choice of kernels but compute
 """
 
 import argparse
+import contextlib
 import os
 import sys
 import traceback
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import cuda_device
 import cuda_selection
@@ -20,6 +22,10 @@ from cases import refused
 from harness import require
 from model_cases import TEXT_CASES, refusal_of, write_case
 from safetensors.torch import load_file
+
+# Humming compiles the 3-bit kernels for the card, and has a check of its own.
+_CASES = [name for name in TEXT_CASES if "3-bit" not in name]
+_FLASHINFER = "vllm.v1.attention.backends.flashinfer"
 
 
 def selected_by(name: str, card: cuda_device.Card) -> list[str]:
@@ -32,18 +38,17 @@ def selected_by(name: str, card: cuda_device.Card) -> list[str]:
         options = {"enforce_eager": True, "max_model_len": 2048, **case.options}
         config = cuda_selection.configure_folder(case.model, **options)
         weights = load_file(case.model / "model.safetensors").items()
-        if "3-bit" in name:  # Humming compiles its kernels for the card, and has its own check
-            return cuda_selection.build(config), set()
-        return cuda_selection.run_once(config, weights)
+        with contextlib.ExitStack() as stack:
+            if "fp8-kv" in name and card.sm >= 80:  # this allocates GPU memory
+                stack.enter_context(patch(f"{_FLASHINFER}._get_multi_ctas_kv_counter_buffer"))
+            return cuda_selection.run_once(config, weights)
 
     if words := refusal_of(name, card.sm):
         with refused(words):
             run()
         return ["refused"]
     model, kernels = run()
-    methods = {type(getattr(each, "quant_method", None)).__name__ for each in model.modules()}
-    kernels |= {method for method in methods if method.startswith("Humming")}
-    require(("HummingLinearMethod" in kernels) == ("3-bit" in name), f"it takes {methods}")
+    require("humming" not in sys.modules, "it takes Humming, which compiles for minutes")
     backends = cuda_selection.attention_backends(model)
     may_use_flashinfer = "fp8-kv" in name and card.sm >= 80
     require(may_use_flashinfer or "FLASHINFER" not in backends, "it takes FlashInfer")
@@ -52,7 +57,7 @@ def selected_by(name: str, card: cuda_device.Card) -> list[str]:
 
 def check() -> dict[str, object]:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=TEXT_CASES)
+    parser.add_argument("cases", nargs="*", default=_CASES)
     parser.add_argument("--card", choices=cuda_device.CARDS, default="12.0")
     args = parser.parse_args()
     card = cuda_device.CARDS[args.card]
@@ -61,6 +66,11 @@ def check() -> dict[str, object]:
     os.environ["VLLM_CACHE_ROOT"] = str(Path("cache").absolute())
     os.environ["VLLM_HAS_FLASHINFER_CUBIN"] = "1"  # as upstream's recipes for this card set it
     cuda_device.pretend(card)
+    from vllm.platforms import current_platform
+
+    cuda_device.answer(current_platform, current_device=torch.device("meta"))
+    for kind in (torch.cuda.Stream, torch.cuda.Event):  # as None, they leave layers one stream
+        cuda_device.answer(kind, __new__=None)
     cuda_selection.start_worker()
     facts: dict[str, object] = {}
     for name in sorted(args.cases, key=lambda name: "fp8-kv" in name):

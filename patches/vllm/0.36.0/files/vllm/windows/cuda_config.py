@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from . import prebuilt_flashinfer
 from .caches import remove_damaged_folders
 from .compiling import cache_path_is_too_long, let_inductor_write_any_path
 from .defaults import has_pc_defaults
@@ -35,6 +36,23 @@ def refuse_modes_that_need_nccl(parallel_config: Any) -> None:
         raise ValueError(
             "A pipeline over several machines is not available on Windows. Leave --nnodes at 1."
         )
+
+
+def _refuse_other_kernels_of_flashinfer(vllm_config: Any) -> None:
+    """Upstream's recipes for GeForce cards name some."""
+    chosen = {
+        "--moe-backend": vllm_config.kernel_config.moe_backend,
+        "--linear-backend": vllm_config.kernel_config.linear_backend,
+        "moe_backend in --speculative-config": getattr(
+            vllm_config.speculative_config, "moe_backend", None
+        ),
+    }
+    for option, backend in chosen.items():
+        if str(backend).startswith("flashinfer") and prebuilt_flashinfer.is_installed():
+            raise ValueError(
+                f"{backend} is not available: {prebuilt_flashinfer.ONLY_ATTENTION_AND_SAMPLING}. "
+                f"Leave out {option}, and vLLM selects Marlin, CUTLASS or Triton."
+            )
 
 
 def can_store_fp8_on_any_gpu(kv_cache_dtype: str) -> bool:
@@ -99,6 +117,7 @@ def apply_defaults(platform: Any, vllm_config: Any) -> None:
     if not has_pc_defaults():
         return
     refuse_modes_that_need_nccl(vllm_config.parallel_config)
+    _refuse_other_kernels_of_flashinfer(vllm_config)
     _check_attention(platform, vllm_config.model_config)
     _compile_only_with_a_usable_cache(vllm_config.compilation_config)
     _repair_compile_caches()

@@ -26,6 +26,12 @@ def is_installed() -> bool:
     return bool(origin and Path(origin).with_name("data").joinpath("prebuilt").is_dir())
 
 
+def skip_import() -> None:
+    """Fail an optional import of a part that the wheel lacks, before FlashInfer's own import."""
+    if is_installed():
+        raise ImportError(ONLY_ATTENTION_AND_SAMPLING)
+
+
 def is_worth_trying(backend: str, kv_cache_dtype: str | None, capability: tuple[int, int]) -> bool:
     """Whether to consider an attention backend that the user did not name, and so import it."""
     if "FLASHINFER" not in backend or not is_installed():
