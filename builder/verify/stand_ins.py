@@ -4,6 +4,9 @@ They exist only in verify's own folder. Every function in them returns an error.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from importlib.metadata import distributions
+from pathlib import Path
 
 from builder.console.logs import Log
 from builder.files import write_file
@@ -20,6 +23,13 @@ _HOOK = (
 _CUDA_ERROR_UNKNOWN = 999
 
 
+def _binaries(site_packages: Path, names: Iterable[str]) -> Iterator[Path]:
+    for name in names:
+        for distribution in distributions(name=name, path=[str(site_packages)]):
+            files = (site_packages / file for file in distribution.files or ())
+            yield from (file for file in files if file.suffix in (".pyd", ".dll"))
+
+
 def make_stand_ins(box: Sandbox, manifest: Manifest, log: Log) -> dict[str, str]:
     """Make the DLLs, and return the variable that puts them on the DLL search path."""
     work, stack = box.work, box.work.plan.stack
@@ -28,11 +38,10 @@ def make_stand_ins(box: Sandbox, manifest: Manifest, log: Log) -> dict[str, str]
         absent |= stack.torch_cuda_dlls
     needed: dict[str, set[str]] = defaultdict(set)
     wheels = manifest.wheels_for(box.python)
-    for pattern in (pattern for wheel in wheels for pattern in wheel.build.binaries):
-        for binary in box.venv.site_packages.glob(pattern):
-            for dll, symbols in imports(binary).items():
-                if dll in absent:
-                    needed[dll].update(symbols)
+    for binary in _binaries(box.venv.site_packages, [wheel.name for wheel in wheels]):
+        for dll, symbols in imports(binary).items():
+            if dll in absent:
+                needed[dll].update(symbols)
     if not needed and all(wheel.build.origin != "compiled" for wheel in wheels):
         return {}
     compilers = set_up_compilers(work)

@@ -1,7 +1,7 @@
 """vLLM selects FlashInfer for the modules that were built, and for nothing else.
 
 As in checks/vllm/cuda_selection.py, only device queries are faked, and the models are built on
-the meta device. FlashAttention 2 has no FP8 KV cache, so with one FlashInfer is first in line.
+the meta device. FlashAttention 2 has no FP8 KV cache, so with one FlashInfer reads the prompts.
 """
 
 import argparse
@@ -64,9 +64,10 @@ def check_attention(module: str, configs: list[Any], messages: Messages) -> str:
 
     backend = backend_of(configs[0])
     if module in prebuilt.manifest()["modules"]:
-        require(backend == "FLASHINFER", f"{module} was built, but vLLM selects {backend}")
+        require(backend == "TRITON_FLASHINFER", f"{module} was built, but vLLM selects {backend}")
+        require(backend_of(configs[1]) == "FLASHINFER", "it is not selected when it is named")
     else:
-        require(backend != "FLASHINFER", f"vLLM selects FlashInfer, which lacks {module}")
+        require("FLASHINFER" not in backend, f"vLLM selects FlashInfer, which lacks {module}")
         require(any(module in text for text in messages.texts), f"the log does not name {module}")
         error_of(lambda: backend_of(configs[1]), f"lacks the module {module}")
     return backend

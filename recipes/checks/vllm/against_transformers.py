@@ -35,7 +35,8 @@ def _shortfalls(reference: Any, request: Any, fp8: bool) -> Iterator[tuple[str, 
 
 @torch.inference_mode()  # type: ignore[untyped-decorator]
 def compare(model: Path, requests: list[Any], fp8: bool) -> Facts:
-    reference = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).cuda()
+    reference = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32, use_kernels=False)
+    reference.cuda()
     each = [dict(_shortfalls(reference, request, fp8)) for request in requests]
     shortfalls = {name: torch.cat([found[name] for found in each]) for name in each[0]}
     return {

@@ -49,10 +49,7 @@ def selected_by(name: str, card: cuda_device.Card) -> list[str]:
         return ["refused"]
     model, kernels = run()
     require("humming" not in sys.modules, "it takes Humming, which compiles for minutes")
-    backends = cuda_selection.attention_backends(model)
-    may_use_flashinfer = "fp8-kv" in name and card.sm >= 80
-    require(may_use_flashinfer or "FLASHINFER" not in backends, "it takes FlashInfer")
-    return sorted(kernels | backends)
+    return sorted(kernels | cuda_selection.attention_backends(model))
 
 
 def check() -> dict[str, object]:

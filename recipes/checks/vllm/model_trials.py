@@ -27,7 +27,8 @@ class Trial(Protocol):
 
 
 def _reference(kind: Any, folder: Path) -> Any:
-    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    plain = {"attn_implementation": "eager", "use_kernels": False}
+    return kind.from_pretrained(folder, dtype=torch.float32, **plain)
 
 
 def _greedy(**more: Any) -> Any:

@@ -32,12 +32,20 @@ def skip_import() -> None:
         raise ImportError(ONLY_ATTENTION_AND_SAMPLING)
 
 
-def is_worth_trying(backend: str, kv_cache_dtype: str | None, capability: tuple[int, int]) -> bool:
-    """Whether to consider an attention backend that the user did not name, and so import it."""
-    if "FLASHINFER" not in backend or not is_installed():
-        return True
-    is_fp8 = (kv_cache_dtype or "").startswith("fp8")
-    return backend == "FLASHINFER" and is_fp8 and tuple(capability) >= (8, 0)
+def worth_trying(
+    backends: list[Any], kv_cache_dtype: str | None, capability: tuple[int, int]
+) -> list[Any]:
+    """The attention backends to consider, and so to import, where the user named none."""
+    if not is_installed():
+        return backends
+    has_use = (kv_cache_dtype or "").startswith("fp8") and tuple(capability) >= (8, 0)
+    kept = []
+    for backend in backends:
+        if backend.name == "FLASHINFER" and has_use:
+            kept += [type(backend).TRITON_FLASHINFER, backend]
+        elif "FLASHINFER" not in backend.name:
+            kept.append(backend)
+    return kept
 
 
 def why_no_sampling(capability: tuple[int, int]) -> str | None:
