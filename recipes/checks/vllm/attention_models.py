@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from harness import attention_backends
 from transformers import AutoConfig, AutoModelForCausalLM
 
 VOCABULARY, SHARED_TOKENS, NEW_TOKENS, TOKENS_PER_STEP = 1024, 200, 24, 128
@@ -49,13 +50,6 @@ MODELS: dict[str, dict[str, Any]] = {
 }
 # vLLM refuses float16 for Gemma 2, and bfloat16 has three bits less.
 TYPES = {"latent": ("float16", TOLERANCE), "window-and-soft-cap": ("bfloat16", 4 * TOLERANCE)}
-
-
-def attention_backends(model: Any) -> set[str]:
-    """List the names of the backends for decoding and, with latent attention, for prefill."""
-    names = ("attn_backend", "prefill_backend")
-    backends = (getattr(module, name, None) for module in model.modules() for name in names)
-    return {backend.get_name() for backend in backends if backend}
 
 
 def largest_error(reference: Any, prompt: list[int], answer: Any) -> float:

@@ -23,6 +23,7 @@ import cuda_models
 import cuda_trace
 import cuda_windows
 import torch
+from harness import attention_backends
 
 TOKENS = 16
 # Kernels that show that a model's trace reached the part it is there for.
@@ -113,14 +114,6 @@ def run_once(config: Any, weights: Iterable[tuple[str, Any]] = ()) -> tuple[Any,
             if visual := getattr(model, "visual", None):
                 visual(torch.empty(64, 3 * 2 * 14 * 14, device=meta), [[1, 8, 8]])
     return model, kernels
-
-
-def attention_backends(model: Any) -> set[str]:
-    return {
-        backend.name if hasattr(backend, "name") else backend.get_name()
-        for module in model.modules()
-        if (backend := getattr(module, "attn_backend", None))
-    }
 
 
 def trace(name: str, landmarks: set[str], attention: str) -> dict[str, list[str]]:

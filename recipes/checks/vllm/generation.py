@@ -25,6 +25,7 @@ import against_transformers
 import low_bits
 import token_limits
 import torch
+from harness import attention_backends
 
 sys.path.append(str(Path(__file__).parents[1] / "gpu"))
 import timing
@@ -40,10 +41,6 @@ GPU_BYTES = 3 << 30
 def linear_kernels(model: Any) -> set[str]:
     kernels = (getattr(getattr(m, "quant_method", None), "kernel", None) for m in model.modules())
     return {type(kernel).__name__ for kernel in kernels if kernel}
-
-
-def attention_backends(model: Any) -> set[str]:
-    return {m.attn_backend.get_name() for m in model.modules() if hasattr(m, "attn_backend")}
 
 
 def long_prompts(tokenizer: Any) -> list[list[int]]:

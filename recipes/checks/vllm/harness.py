@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 # vLLM 0.7 has the earlier engine, V0.
 IS_V0 = importlib.metadata.version("vllm").startswith("0.7.")
@@ -35,6 +36,13 @@ def model_folder() -> str:
     folder = os.environ.get("WINBUILD_MODEL", "")
     require(Path(folder, "config.json").is_file(), "WINBUILD_MODEL must name a model's folder")
     return folder
+
+
+def attention_backends(model: Any) -> set[str]:
+    """List the names of the backends for decoding and, with latent attention, for prefill."""
+    names = ("attn_backend", "prefill_backend")
+    backends = (getattr(module, name, None) for module in model.modules() for name in names)
+    return {getattr(each, "name", None) or each.get_name() for each in backends if each}
 
 
 def prepare(gpus: int = 1) -> str:

@@ -13,7 +13,6 @@ from typing import Any
 
 import harness
 import torch
-from attention_models import attention_backends
 from cases import refused
 from harness import require
 from model_cases import TEXT_CASES, refusal_of
@@ -82,7 +81,7 @@ def check_case(name: str, files: Path) -> dict[str, object]:
     most_median, most = limits_of(name, architecture, llm.model_config.is_moe)
     median, largest = measure(trial, llm, 0)
     facts: dict[str, object] = {"median error": median, "largest error": largest}
-    facts["attention"] = sorted(llm.apply_model(attention_backends)[0])
+    facts["attention"] = sorted(llm.apply_model(harness.attention_backends)[0])
     require(median <= most_median and largest <= most, f"it differs from transformers: {facts}")
     if "mtp" in name:
         facts["accepted drafts"] = accepted_drafts(llm)

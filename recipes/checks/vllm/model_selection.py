@@ -49,7 +49,7 @@ def selected_by(name: str, card: cuda_device.Card) -> list[str]:
         return ["refused"]
     model, kernels = run()
     require("humming" not in sys.modules, "it takes Humming, which compiles for minutes")
-    return sorted(kernels | cuda_selection.attention_backends(model))
+    return sorted(kernels | harness.attention_backends(model))
 
 
 def check() -> dict[str, object]:
