@@ -116,6 +116,7 @@ FORMATS = {
     "fp8": Format(
         _fp8_blocks,
         {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]},
+        others="modules_to_not_convert",
     ),
     "nvfp4": Format(
         _nvfp4,

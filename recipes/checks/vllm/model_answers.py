@@ -87,8 +87,9 @@ def check_case(name: str, files: Path) -> dict[str, object]:
         facts["accepted drafts"] = accepted_drafts(llm)
     with torch.inference_mode():
         [fault] = llm.apply_model(partial(plant, name))
+    facts["fault"] = fault
     facts["median error with a fault"] = faulty = measure(trial, llm, 1)[0]
-    require(not faulty <= most_median, f"the comparison does not notice that {fault}: {facts}")
+    require(not faulty <= most_median, f"the comparison does not notice the fault: {facts}")
     return facts
 
 

@@ -12,10 +12,10 @@ _LAYERS = {
     "vision": "merger.linear_fc2",
     "whisper": "encoder.layers.3.mlp.fc2",
     "embedding": ".output.dense",
-    "moe": "experts",
-    "oss": "experts",
-    "qwen3-next": "experts",
-    "qwen4": "experts",
+    "moe": "routed_experts",
+    "oss": "routed_experts",
+    "qwen3-next": "routed_experts",
+    "qwen4": "routed_experts",
     "": "down_proj",
 }
 
@@ -42,7 +42,7 @@ def plant(name: str, model: Any) -> str:
         return "the delta net's state decays faster"
     ending = next(layer for part, layer in _LAYERS.items() if part in name)
     layers = [module for path, module in modules.items() if path.endswith(ending)]
-    share = 2 if ending == "experts" else 4  # a token meets only some of the experts
+    share = 2 if "experts" in ending else 4  # a token meets only some of the experts
     for layer in layers:
         _misplace(max(layer.parameters(), key=lambda weight: weight.nbytes).data, share)
     return f"1/{share} of the weights of {len(layers)} layers {ending} is misplaced"

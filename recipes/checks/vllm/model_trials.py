@@ -82,8 +82,11 @@ class Vision:
         roles = ("vision_start", "image", "vision_end", "video")
         ids = {f"{r}_token_id": tokenizer.vocab[m] for r, m in zip(roles, marks, strict=True)}
         encoder = {"depth": 2, "hidden_size": 288, "num_heads": 4, "intermediate_size": 512}
+        rope = {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25}
+        positions = rope | {"mrope_section": [11, 11, 10], "mrope_interleaved": True}
+        text = config_of("qwen3.5", vocab_size=len(tokenizer), rope_parameters=positions)
         config = transformers.Qwen3_5Config(
-            text_config=config_of("qwen3.5", vocab_size=len(tokenizer)).to_dict(),
+            text_config=text.to_dict(),
             vision_config=encoder | {"out_hidden_size": 512},
             **ids,
         )

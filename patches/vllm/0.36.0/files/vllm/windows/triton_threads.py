@@ -6,7 +6,7 @@ import contextvars
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +15,8 @@ from .import_hooks import after_import
 
 # Each holds a few hundred MB, and Python's share of the work leaves no gain beyond this.
 _MOST_THREADS = 8
+# The sampler's kernels, from when their compile starts until the worker has warmed up.
+_unawaited: list[Future[Any]] = []
 
 
 def _threads() -> int:
@@ -25,7 +27,7 @@ def _threads() -> int:
     return min(os.cpu_count() or 1, _MOST_THREADS)
 
 
-def _compile_in_background(ask_for_kernels: Callable[[], None], *, wait: bool) -> None:
+def _compile_in_background(ask_for_kernels: Callable[[], None], *, wait: bool) -> list[Future[Any]]:
     """Compile what the function asks Triton for, on other threads.
 
     The first launch of such a kernel waits for it, and raises the error if it did not compile.
@@ -33,18 +35,20 @@ def _compile_in_background(ask_for_kernels: Callable[[], None], *, wait: bool) -
     import triton
 
     if _threads() < 2 or triton.runtime._async_compile.active_mode.get():
-        return
+        return []
     pool = ThreadPoolExecutor(_threads(), "triton")
+    mode = triton.AsyncCompileMode(pool)
 
     def submit() -> None:
         # Leaving this mode would wait. It ends with the copy of the context instead.
-        triton.AsyncCompileMode(pool).__enter__()
+        mode.__enter__()
         ask_for_kernels()
 
     try:
         contextvars.copy_context().run(submit)
     finally:
         pool.shutdown(wait=wait)
+    return list(mode.raw_futures)
 
 
 def start_on_sampler(vllm_config: Any) -> None:
@@ -67,7 +71,19 @@ def start_on_sampler(vllm_config: Any) -> None:
             for key in kernel.get_warmup_keys(vllm_config=vllm_config):
                 kernel.compile(key)
 
-    _compile_in_background(ask_for_kernels, wait=False)
+    futures = _compile_in_background(ask_for_kernels, wait=False)
+    if not vllm_config.speculative_config:  # which may sample inside a CUDA graph
+        _unawaited[:] = futures
+
+
+def warm_up_can_skip_sampler() -> bool:
+    """Whether only made-up requests can come yet, and the kernels are still compiling."""
+    return not all(future.done() for future in _unawaited)
+
+
+def await_sampler() -> None:
+    """From now on, whatever needs the sampler's kernels waits for them."""
+    _unawaited.clear()
 
 
 def _compile_candidates(tuner: Any, configs: list[Any], args: Any, options: Any) -> None:
