@@ -15,7 +15,6 @@ from unittest.mock import patch
 
 import cuda_device
 import cuda_selection
-import cuda_trace
 import harness
 import torch
 from cases import refused

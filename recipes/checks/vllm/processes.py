@@ -16,7 +16,9 @@ def _run(script: str, name: str, arguments: Sequence[str]) -> Any:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "log.txt").open("wb") as log:
         command = [sys.executable, script, *arguments]
-        code = subprocess.call(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        code = subprocess.call(
+            command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
     text = (folder / "log.txt").read_text("utf-8", errors="replace")
     _, found, facts = text.rpartition("RESULT ")
     if code or not found:
