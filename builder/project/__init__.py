@@ -72,7 +72,13 @@ class Project:
         if len(matches) != 1:
             raise InputError(f"no stack for CUDA {cuda}", f"Supported: {', '.join(stacks)}.")
         path = stacks[matches[0]]
-        stack = _load(Stack, self._layers(f"recipes/stacks/{path.name}"))
+        layers = self._layers(f"recipes/stacks/{path.name}")
+        stack = _load(Stack, layers)
+        # An overlay's version of an optional package still counts once that is built by default.
+        site = read_toml(layers[-1])
+        named = site.get("optional_packages", {}).keys() - site.get("packages", {}).keys()
+        moved = {name: stack.optional_packages[name] for name in named & stack.packages.keys()}
+        stack = stack.model_copy(update={"packages": stack.packages | moved})
         if stack.cuda != matches[0]:
             raise InputError(f"{path}: says CUDA {stack.cuda}", f"Name it {stack.name}.toml.")
         return stack

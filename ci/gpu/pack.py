@@ -170,7 +170,7 @@ def _requirements(wheels: Sequence[Wheel]) -> str:
     """List what the wheels need on Linux, whose torch brings its own Triton."""
     texts = (text for wheel in wheels for text in wheel.requires)
     needed = {Requirement(text) for text in (*texts, "ninja")}
-    wanted = (r for r in needed if r.name != "triton")
+    wanted = (r for r in needed if r.name not in ("triton", *(wheel.name for wheel in wheels)))
     return "".join(sorted(f"{r}\n" for r in wanted if "extra" not in str(r.marker)))
 
 

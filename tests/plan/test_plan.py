@@ -19,16 +19,18 @@ def planned(winbuild, *arguments):
     return json.loads(output)
 
 
-def test_the_builtin_stack_plans_five_wheels_with_true_labels(winbuild):
+def test_the_builtin_stack_plans_its_wheels_with_true_labels(winbuild):
     plan = planned(winbuild, "--python", "3.11", "--cuda", "13.0")
     assert [
         (w["name"], re.sub(r"wb\.\d+", "wb.N", w["version"]), w["origin"]) for w in plan["wheels"]
     ] == [
         ("triton", "3.8.0.post29+wb.N", "repackaged"),
         ("bitsandbytes", "0.49.2", "unchanged"),
+        ("humming-kernels", "0.1.20+wb.N", "repackaged"),
         ("vllm-gguf-plugin", "0.0.5+cu130.torch2.14.wb.N", "compiled"),
         ("xformers", "0.0.35+cu130.torch2.14.wb.N", "compiled"),
         ("vllm-flash-attn", "2.8.3.post2+cu130.torch2.14.wb.N", "compiled"),
+        ("flashinfer-python", "0.7.6.post1+cu130.torch2.14.wb.N", "compiled"),
         ("vllm", "0.36.0+cu130.torch2.14.wb.N", "compiled"),
     ]
     assert plan["torch"] == "2.14.0+cu130"
@@ -51,7 +53,8 @@ def test_the_cu121_stack_builds_xformers_for_each_python(winbuild, cuda):
 def test_from_source_says_what_is_unpinned_and_never_compiled(winbuild, cuda):
     wheels = planned(winbuild, "--cuda", cuda, "--from-source", "triton,bitsandbytes")["wheels"]
     assert wheels == planned(winbuild, "--cuda", cuda, "--from-source", "all")["wheels"]
-    assert [(w["origin"], w["pinned"], w["never_compiled"]) for w in wheels[:2]] == [
+    wheels = [w for w in wheels if w["name"] in ("triton", "bitsandbytes")]
+    assert [(w["origin"], w["pinned"], w["never_compiled"]) for w in wheels] == [
         ("compiled", False, True),
         ("compiled", True, True),
     ]
@@ -88,6 +91,8 @@ def test_needs_are_added_with_their_reason(winbuild):
     assert {w["name"]: w["reason"] for w in wheels} == {
         "triton": "needed by vllm",
         "bitsandbytes": "needed by vllm",
+        "flashinfer-python": "needed by vllm",
+        "humming-kernels": "needed by vllm",
         "vllm-flash-attn": "needed by vllm",
         "vllm-gguf-plugin": "needed by vllm",
         "vllm": "asked for",

@@ -90,7 +90,7 @@ def test_a_package_that_imports_triton_requires_it(winbuild, publish, project, s
     code, output = winbuild("add", "fast-ops")
     assert code == 0, output
     added = make_plan(load_settings(), ["fast-ops"]).target_of("fast-ops").recipe
-    assert (added.needs, added.dependencies.add) == (needs, needs)
+    assert (added.needs, getattr(added.dependencies, "add", ())) == (needs, needs)
 
 
 def test_a_usable_windows_wheel_becomes_a_line_of_the_lock(

@@ -120,8 +120,8 @@ class Runner:
         folder = work / "scratch" / name
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        for path in (work / "files" / check.name).glob("*"):
-            (folder / path.name).symlink_to(path)
+        for pinned in (work / "files" / check.name).glob("*"):
+            (folder / pinned.name).symlink_to(pinned)
         results.unlink(missing_ok=True)
         (calls_file := folder / "calls.jsonl").touch()
         inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)

@@ -86,7 +86,8 @@ def _add_draft_head(folder: Path) -> None:
 
 def _write_adapter(model: Any, folder: Path) -> None:
     """Write a LoRA adapter as PEFT does, and add it to the weights of `model`."""
-    targets, tensors = ("q_proj", "v_proj", "down_proj"), {}
+    targets = ("q_proj", "v_proj", "down_proj")
+    tensors: dict[str, Any] = {}
     for name, layer in model.float().named_modules():
         if name.endswith(targets):
             down = (torch.randn(_LORA_RANK, layer.in_features) * layer.weight.std()).bfloat16()

@@ -153,5 +153,6 @@ def trial_of(name: str, files: Path) -> Trial:
     """`files` holds the folders of the real models."""
     if name == "vision":
         return Vision()
-    real = {"whisper": Whisper, "embedding": Embedding}.get(name)
-    return real(files / name) if real else Text(name)
+    if name == "whisper":
+        return Whisper(files / name)
+    return Embedding(files / name) if name == "embedding" else Text(name)

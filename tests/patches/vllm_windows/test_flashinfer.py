@@ -1,0 +1,37 @@
+import enum
+from types import SimpleNamespace
+
+import pytest
+from vllm.windows import prebuilt_flashinfer
+from vllm.windows.prompt_routing import PromptRouting
+
+Backend = enum.Enum("Backend", "FLASH_ATTN FLASHINFER TRITON_ATTN TRITON_FLASHINFER FLASHINFER_MLA")
+UPSTREAMS = [Backend.FLASH_ATTN, Backend.FLASHINFER_MLA, Backend.FLASHINFER, Backend.TRITON_ATTN]
+
+
+@pytest.mark.parametrize(
+    ("cache", "card", "expected"),
+    [
+        ("auto", (8, 6), "FLASH_ATTN TRITON_ATTN"),
+        (None, (12, 0), "FLASH_ATTN TRITON_ATTN"),
+        ("fp8", (7, 5), "FLASH_ATTN TRITON_ATTN"),
+        ("fp8_e4m3", (8, 6), "FLASH_ATTN TRITON_FLASHINFER FLASHINFER TRITON_ATTN"),
+    ],
+)
+def test_flashinfer_is_tried_only_for_an_fp8_cache(monkeypatch, cache, card, expected):
+    monkeypatch.setattr(prebuilt_flashinfer, "is_installed", lambda: True)
+    tried = prebuilt_flashinfer.worth_trying(UPSTREAMS, cache, card)
+    assert [backend.name for backend in tried] == expected.split()
+
+
+def test_another_flashinfer_keeps_upstreams_choice(monkeypatch):
+    monkeypatch.setattr(prebuilt_flashinfer, "is_installed", lambda: False)
+    assert prebuilt_flashinfer.worth_trying(UPSTREAMS, "auto", (8, 6)) == UPSTREAMS
+
+
+@pytest.mark.parametrize("drafts", [0, 3, 40])
+def test_each_decoding_step_takes_the_backend_that_the_graphs_captured(drafts):
+    routing = PromptRouting([], SimpleNamespace(num_speculative_tokens=drafts))
+    steps = (SimpleNamespace(max_query_len=tokens) for tokens in range(1, drafts + 2))
+    assert set(map(routing.select, steps)) == {routing.capture_variant}
+    assert routing.select(SimpleNamespace(max_query_len=512)) != routing.capture_variant
