@@ -2,7 +2,7 @@
 
 Only the answers about the card are faked. Humming's own rules choose the kernels, NVRTC compiles
 them, and Humming's launcher reads them. The last card belongs to a user whose name has letters
-that the code page lacks, and who has installed everything in the profile.
+that the code page lacks, and whose profile holds only what a bundle has of NVIDIA's packages.
 """
 
 import contextlib
@@ -36,6 +36,7 @@ LAYER = {
     "weight_scale_group_size": 128,
 }
 TOKENS = (1, 512)
+NOT_IN_A_BUNDLE = ("cub", "thrust", "lib", "cudart64_*.dll", "*.alt.dll")
 
 
 def require(condition: object, problem: str) -> None:
@@ -66,6 +67,14 @@ def pretend(name: str) -> None:
     answer(device._get_device_info_extension(), _DeviceInfo=answers)
 
 
+def require_installed_compiler(command_file: Path) -> None:
+    """NVRTC and the headers come from this Python's packages, and from no toolkit."""
+    words = json.loads(command_file.read_bytes())
+    headers = [word.removeprefix("-I") for word in words if word.startswith("-I")]
+    for path in map(Path, [words[words.index("--nvrtc-path") + 1], *headers]):
+        require({"humming", "cu13"} & set(path.parts), f"it compiles with {path}")
+
+
 def compile_for(name: str) -> dict[str, int]:
     """Compile the kernels that repack the weights and multiply by them, and give their sizes."""
     pretend(name)
@@ -83,6 +92,7 @@ def compile_for(name: str) -> dict[str, int]:
         kernels[f"{tokens} tokens"] = kernel = HummingKernel._id2kernel[int(table[2])]
         kernel.assert_smem_size_matches_estimate()
         require(kernel.estimated_smem_size <= CARDS[name].shared_memory, "it does not fit the card")
+    require_installed_compiler(Path(kernel.kernel_filename).with_name("cmdline.json"))
     sizes = {}
     for purpose, kernel in kernels.items():
         code = Path(kernel.kernel_filename).read_bytes()
@@ -98,7 +108,9 @@ def install_in(profile: Path) -> str:
     for package in ("humming", "nvidia"):
         spec: Any = importlib.util.find_spec(package)
         [folder] = spec.submodule_search_locations
-        shutil.copytree(folder, profile / "packages" / package, copy_function=link_or_copy)
+        ignore = shutil.ignore_patterns(*NOT_IN_A_BUNDLE) if package == "nvidia" else None
+        target = profile / "packages" / package
+        shutil.copytree(folder, target, ignore=ignore, copy_function=link_or_copy)
     return str(profile / "packages")
 
 
@@ -106,8 +118,7 @@ def main() -> None:
     if sys.argv[1:]:
         print("CARD", json.dumps(compile_for(sys.argv[1])))
         return
-    hidden = ("CXX", "CUDA_HOME", "CUDA_PATH")
-    env = {key: value for key, value in os.environ.items() if key not in hidden}
+    env = {key: value for key, value in os.environ.items() if key != "CXX"}
     folders = env["PATH"].split(os.pathsep)
     env["PATH"] = os.pathsep.join(path for path in folders if not shutil.which("cl", path=path))
     facts = {}
