@@ -9,7 +9,6 @@ import inspect
 import json
 import logging
 import os
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
@@ -133,14 +132,7 @@ def main() -> None:
     if card := parser.parse_args().card:
         print("CARD", json.dumps(check_card(cuda_device.CARDS[card])))
         return
-    facts = {}
-    for card in CARDS:
-        command = [sys.executable, __file__, "--card", card]
-        done = subprocess.run(command, input=b"", capture_output=True, check=False)
-        sys.stdout.buffer.write(done.stdout + done.stderr)
-        sys.stdout.buffer.flush()
-        require(done.returncode == 0, f"the check failed as {cuda_device.CARDS[card].name}")
-        facts[card] = json.loads(done.stdout.rpartition(b"CARD ")[2].splitlines()[0])
+    facts = {card: cuda_device.in_own_process(__file__, card) for card in CARDS}
     print("RESULT", json.dumps(facts))
 
 

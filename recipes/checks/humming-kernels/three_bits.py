@@ -5,19 +5,19 @@ them, and Humming's launcher reads them. The last card belongs to a user whose n
 that the code page lacks, and whose profile holds only what a bundle has of NVIDIA's packages.
 """
 
+import argparse
 import contextlib
 import importlib.util
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 sys.path.append(str(Path(__file__).parents[1] / "vllm"))
-from cuda_device import CARDS, answer
+from cuda_device import CARDS, answer, in_own_process
 from user_profile import USER, link_or_copy
 
 # Megabytes of L2 cache, the memory's GB/s, and the tensor cores' TFLOP/s as Humming counts them.
@@ -115,8 +115,10 @@ def install_in(profile: Path) -> str:
 
 
 def main() -> None:
-    if sys.argv[1:]:
-        print("CARD", json.dumps(compile_for(sys.argv[1])))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--card", choices=CARDS, help="default: each, in a process of its own")
+    if card := parser.parse_args().card:
+        print("CARD", json.dumps(compile_for(card)))
         return
     env = {key: value for key, value in os.environ.items() if key != "CXX"}
     folders = env["PATH"].split(os.pathsep)
@@ -126,12 +128,7 @@ def main() -> None:
         profile = Path(USER if name == "12.0" else "user").resolve()
         if name == "12.0":
             env["PYTHONPATH"] = os.pathsep.join([install_in(profile), env.get("PYTHONPATH", "")])
-        command, home = [sys.executable, __file__, name], {"USERPROFILE": str(profile)}
-        done = subprocess.run(command, input=b"", capture_output=True, env=env | home, check=False)
-        sys.stdout.buffer.write(done.stdout + done.stderr)
-        sys.stdout.buffer.flush()
-        require(done.returncode == 0, f"Humming failed as {CARDS[name].name}")
-        facts[name] = json.loads(done.stdout.rpartition(b"CARD ")[2].splitlines()[0])
+        facts[name] = in_own_process(__file__, name, env | {"USERPROFILE": str(profile)})
     print("RESULT", json.dumps(facts))
 
 

@@ -7,6 +7,9 @@ import importlib
 import importlib.metadata
 import json
 import os
+import subprocess
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -64,6 +67,20 @@ def is_served(card: Card, architectures: list[str]) -> bool:
         if portable and (major, minor) <= card.capability:
             return True
     return False
+
+
+def in_own_process(script: str, name: str, env: Mapping[str, str] | None = None) -> Any:
+    """Run `script --card NAME`, and give what it prints after `CARD`.
+
+    Libraries remember what they have learnt about the GPU, so each card needs a process.
+    """
+    command = [sys.executable, script, "--card", name]
+    done = subprocess.run(command, input=b"", capture_output=True, env=env, check=False)
+    sys.stdout.buffer.write(done.stdout + done.stderr)
+    sys.stdout.buffer.flush()
+    if done.returncode:
+        raise SystemExit(f"the check failed as {CARDS[name].name} ({name})")
+    return json.loads(done.stdout.rpartition(b"CARD ")[2].splitlines()[0])
 
 
 def answer(target: object, **answers: object) -> None:

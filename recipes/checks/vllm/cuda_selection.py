@@ -12,7 +12,6 @@ import importlib
 import importlib.metadata
 import json
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -237,19 +236,13 @@ def check_generation(card: cuda_device.Card) -> dict[str, object]:
 
 
 def check_every_card() -> dict[str, object]:
-    """vLLM remembers what it has learnt about the GPU, so each card gets a process of its own."""
     architectures = cuda_device.built_architectures()
     facts: dict[str, object] = {}
     for name, card in cuda_device.CARDS.items():
         if not cuda_device.is_served(card, architectures):
             facts[name] = f"not checked: a wheel for {' '.join(architectures)} does not serve it"
             continue
-        command = [sys.executable, __file__, "--card", name]
-        done = subprocess.run(command, input=b"", capture_output=True, check=False)
-        sys.stdout.buffer.write(done.stdout + done.stderr)
-        sys.stdout.buffer.flush()
-        require(done.returncode == 0, f"the check failed as {card.name} ({name})")
-        facts[name] = json.loads(done.stdout.rpartition(b"CARD ")[2].splitlines()[0])
+        facts[name] = cuda_device.in_own_process(__file__, name)
     is_checked = any(isinstance(found, dict) for found in facts.values())
     require(is_checked, f"a wheel for {architectures} serves no RTX card")
     return facts

@@ -1,4 +1,4 @@
-"""On an RTX 50, each case of model_answers.py selects only kernels that the wheel has.
+"""On an RTX 50, each text model of model_answers.py selects only kernels that the wheel has.
 
 Only device queries are faked. Each model loads its weights onto the meta device and runs one
 forward pass there, which goes through vLLM's real choice of kernels but computes nothing.
