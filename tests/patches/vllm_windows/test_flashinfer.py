@@ -2,7 +2,7 @@ import enum
 from types import SimpleNamespace
 
 import pytest
-from vllm.windows import prebuilt_flashinfer
+from vllm.windows import cuda_config, prebuilt_flashinfer
 from vllm.windows.prompt_routing import PromptRouting
 
 Backend = enum.Enum("Backend", "FLASH_ATTN FLASHINFER TRITON_ATTN TRITON_FLASHINFER FLASHINFER_MLA")
@@ -35,3 +35,21 @@ def test_each_decoding_step_takes_the_backend_that_the_graphs_captured(drafts):
     steps = (SimpleNamespace(max_query_len=tokens) for tokens in range(1, drafts + 2))
     assert set(map(routing.select, steps)) == {routing.capture_variant}
     assert routing.select(SimpleNamespace(max_query_len=512)) != routing.capture_variant
+
+
+@pytest.mark.parametrize("option", ["--moe-backend", "--linear-backend", "--speculative-config"])
+def test_kernels_that_the_wheel_lacks_are_refused_by_their_option(monkeypatch, option):
+    def backend(name):
+        return "flashinfer_cutlass" if name == option else "marlin"
+
+    monkeypatch.setattr(prebuilt_flashinfer, "is_installed", lambda: True)
+    kernels = {
+        "moe_backend": backend("--moe-backend"),
+        "linear_backend": backend("--linear-backend"),
+    }
+    config = SimpleNamespace(
+        kernel_config=SimpleNamespace(**kernels),
+        speculative_config=SimpleNamespace(moe_backend=backend("--speculative-config")),
+    )
+    with pytest.raises(ValueError, match=f"flashinfer_cutlass is not available.*{option}"):
+        cuda_config._refuse_other_kernels_of_flashinfer(config)
