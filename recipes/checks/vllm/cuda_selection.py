@@ -13,7 +13,7 @@ import importlib.metadata
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -89,11 +89,12 @@ def build(config: Any) -> Any:
         return initialize_model(config)
 
 
-def run_once(config: Any, weights: Iterable[tuple[str, Any]] = ()) -> tuple[Any, set[str]]:
+def run_once(config: Any, *, loads_weights: bool = False) -> tuple[Any, set[str]]:
     """Build a model, prepare its weights, run it, and return it with the kernels it called."""
     from vllm.config import set_current_vllm_config
     from vllm.forward_context import set_forward_context
     from vllm.ir import enable_torch_wrap
+    from vllm.model_executor.model_loader import get_model_loader
     from vllm.model_executor.model_loader.utils import process_weights_after_loading
 
     meta = torch.device("meta")
@@ -104,8 +105,8 @@ def run_once(config: Any, weights: Iterable[tuple[str, Any]] = ()) -> tuple[Any,
     ):
         model = build(config)
         with cuda_trace.record() as kernels, set_forward_context(None, config, num_tokens=TOKENS):
-            if weights:
-                model.load_weights(weights)
+            if loads_weights:
+                get_model_loader(config.load_config).load_weights(model, config.model_config)
             process_weights_after_loading(model, config.model_config, meta)
             tokens = torch.zeros(TOKENS, dtype=torch.int64, device=meta)
             positions = tokens.repeat(3, 1) if config.model_config.uses_mrope else tokens

@@ -16,7 +16,6 @@ import torch
 from cases import refused
 from harness import require
 from model_cases import TEXT_CASES, refusal_of
-from model_faults import plant
 from model_trials import Trial, trial_of
 from processes import run_each
 
@@ -31,19 +30,6 @@ _LIMITS = {
     "FP4": (0.7, 1.8),
     "vector": (0.01, 0.01),
 }
-
-
-def limits_of(name: str, architecture: int, is_moe: bool) -> tuple[float, float]:
-    rounds = {
-        "vector": name == "embedding",
-        "FP4": "nvfp4" in name and architecture >= 100,
-        "large logits": name == "whisper",
-        "FP8": "fp8-" in name or ("fp8" in name and architecture >= 89),
-        "16 bits": True,
-    }
-    median, largest = next(_LIMITS[kind] for kind, applies in rounds.items() if applies)
-    # Rounding decides a near tie between two experts, which moves that one token a long way.
-    return median, sys.float_info.max if is_moe else largest
 
 
 def measure(trial: Trial, llm: Any, round_number: int) -> tuple[float, float]:
@@ -67,26 +53,28 @@ def check_case(name: str, files: Path) -> dict[str, object]:
     from vllm import LLM
     from vllm.platforms import current_platform
 
-    trial = trial_of(name, files)
+    architecture = current_platform.get_device_capability().to_int()
+    trial = trial_of(name, files, architecture)
     options = {"max_model_len": 2048, "max_num_seqs": 4, "kv_cache_memory_bytes": 512 << 20}
     share = GPU_BYTES / current_platform.get_device_total_memory()
     start = partial(LLM, str(trial.case.model), gpu_memory_utilization=share)
     start = partial(start, disable_log_stats=False, **options | trial.case.options)
-    architecture = current_platform.get_device_capability().to_int()
     if words := refusal_of(name, architecture):
         with refused(words):
             start()
         return {"refused": words}
     llm = start()
-    most_median, most = limits_of(name, architecture, llm.model_config.is_moe)
+    most_median, most = _LIMITS[trial.case.rounding]
+    if llm.model_config.is_moe:  # rounding decides a near tie between experts, for that one token
+        most = sys.float_info.max
     median, largest = measure(trial, llm, 0)
     facts: dict[str, object] = {"median error": median, "largest error": largest}
     facts["attention"] = sorted(llm.apply_model(harness.attention_backends)[0])
     require(median <= most_median and largest <= most, f"it differs from transformers: {facts}")
-    if "mtp" in name:
+    if "mtp" in name.split("+"):
         facts["accepted drafts"] = accepted_drafts(llm)
     with torch.inference_mode():
-        [fault] = llm.apply_model(partial(plant, name))
+        [fault] = llm.apply_model(trial.case.fault)
     facts["fault"] = fault
     facts["median error with a fault"] = faulty = measure(trial, llm, 1)[0]
     require(not faulty <= most_median, f"the comparison does not notice the fault: {facts}")

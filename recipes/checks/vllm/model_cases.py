@@ -2,13 +2,14 @@
 
 import json
 import math
-import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from low_bits import FORMATS, quantize
+from model_faults import halve_adapter, main_kernel
 from random_models import FAMILIES, config_of, random_model
 from safetensors.torch import load, save_file
 
@@ -30,6 +31,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "flashinfer-experts": {"moe_backend": "flashinfer_cutlass"},
 }
+# One more format is FP8 with a config that does not name the layers which stay in 16 bits.
+_FORMATS = FORMATS | {"unlisted-fp8": replace(FORMATS["fp8"], others=None)}
 # The slowest come first.
 TEXT_CASES = (
     "qwen3.5+awq+mtp+fp8-kv",
@@ -42,17 +45,30 @@ TEXT_CASES = (
     "gpt-oss+mxfp4",
     *(f"qwen3+{form}" for form in FORMATS if form != "mxfp4"),
     *(f"qwen3+{option}" for option in ("fp8-kv", "fp8-on-load", "lora", "ngram", "offload")),
-    "qwen3-moe+flashinfer-experts",
+    *(f"qwen3-moe+{change}" for change in ("flashinfer-experts", "unlisted-fp8")),
 )
-# A pattern of cases, the first architecture that serves them, and what the refusal must say.
-_REFUSALS = (("flashinfer-experts", math.inf, "Leave out --moe-backend"),)
+# By a part of a case's name: the first architecture that serves it, and what the refusal must say.
+_REFUSALS = {
+    "flashinfer-experts": (math.inf, "Leave out --moe-backend"),
+    "unlisted-fp8": (math.inf, "no scales for model.layers.0.mlp.gate"),
+    "trtllm": (80, "FLASHINFER is not valid"),
+    "mxfp4": (80, "Minimum capability: 80"),
+    "qwen4": (80, "requires BF16"),
+}
+# Where vLLM rounds more than the reference's weights are rounded: from which architecture, to what.
+_ROUNDINGS = {
+    "nvfp4": (100, "FP4"),
+    "fp8": (89, "FP8"),
+    "fp8-kv": (0, "FP8"),
+    "fp8-on-load": (0, "FP8"),
+}
 _LORA_RANK = 8
 
 
 def refusal_of(name: str, architecture: int) -> str | None:
     """Give the words with which a card, such as 75, must refuse the case, if it must."""
-    found = (w for cases, first, w in _REFUSALS if architecture < first and re.search(cases, name))
-    return next(found, None)
+    refusals = (_REFUSALS[part] for part in name.split("+") if part in _REFUSALS)
+    return next((words for first, words in refusals if architecture < first), None)
 
 
 @dataclass
@@ -60,6 +76,8 @@ class Case:
     model: Path
     reference: Path  # the same weights, as transformers reads them
     options: dict[str, Any] = field(default_factory=dict)
+    fault: Callable[[Any], str] = main_kernel
+    rounding: str = "16 bits"  # which limits apply
     adapter: Path | None = None
 
 
@@ -101,10 +119,10 @@ def _write_adapter(model: Any, folder: Path) -> None:
     (folder / "adapter_config.json").write_text(text, "utf-8")
 
 
-def write_case(name: str, folder: Path) -> Case:
+def write_case(name: str, folder: Path, architecture: int) -> Case:
     family, *changes = name.split("+")
-    if unknown := set(changes) - FORMATS.keys() - OPTIONS.keys():
-        known = ", ".join([*FORMATS, *OPTIONS])
+    if unknown := set(changes) - _FORMATS.keys() - OPTIONS.keys():
+        known = ", ".join([*_FORMATS, *OPTIONS])
         raise SystemExit(f"{name}: {unknown.pop()} is no format or option. Use one of {known}.")
     original = folder.resolve() / "original"
     case = Case(original, original, {"skip_tokenizer_init": True})
@@ -116,9 +134,14 @@ def write_case(name: str, folder: Path) -> Case:
         case.adapter, case.reference = original.with_name("adapter"), original.with_name("merged")
         _write_adapter(model, case.adapter)
         model.save_pretrained(case.reference)
+        case.fault = halve_adapter
     for change in changes:
         case.options |= OPTIONS.get(change, {})
-        if change in FORMATS:
+        if change in _FORMATS:
             case.model, case.reference = original.with_name("rounded"), original.with_name("plain")
-            quantize(original, FORMATS[change], case.model, case.reference)
+            quantize(original, _FORMATS[change], case.model, case.reference)
+    roundings = (
+        to for c, (first, to) in _ROUNDINGS.items() if c in changes and architecture >= first
+    )
+    case.rounding = next(roundings, case.rounding)
     return case

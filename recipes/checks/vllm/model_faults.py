@@ -1,4 +1,4 @@
-"""Plants a fault in the arguments of the kernel that a case is there for.
+"""Faults in the arguments of a model's kernels. Each plants itself, and says what it changed.
 
 The tensors change in place, so compiled code and CUDA graphs read the fault too.
 """
@@ -7,42 +7,33 @@ from typing import Any
 
 import torch
 
-# The layer that gets the fault, by a part of the case's name. The first that matches counts.
-_LAYERS = {
-    "vision": "merger.linear_fc2",
-    "whisper": "encoder.layers.3.mlp.fc2",
-    "embedding": ".output.dense",
-    "moe": "routed_experts",
-    "oss": "routed_experts",
-    "qwen3-next": "routed_experts",
-    "qwen4": "routed_experts",
-    "": "down_proj",
-}
+_EXPERTS = "routed_experts"
 
 
-def _misplace(tensor: Any, share: int) -> None:
-    """Swap the halves of the tensor's first 1/`share`, as a wrong offset would."""
-    data = (tensor if tensor.is_contiguous() else tensor.mT).view(-1).view(torch.uint8)
-    part = data[: len(data) // share]
-    part.copy_(part.roll(len(part) // 2))
-
-
-def plant(name: str, model: Any) -> str:
-    """Say what was changed."""
-    modules = dict(model.named_modules())
-    if "lora" in name:
-        for module in modules.values():
-            for tensor in getattr(module, "lora_b_stacked", ()):
-                tensor *= 0.5
-        return "the adapter's scale is halved"
-    if name.partition("+")[0] == "qwen3.5":
-        for module in modules.values():
-            if hasattr(module, "A_log"):
-                module.A_log.data += 2
-        return "the delta net's state decays faster"
-    ending = next(layer for part, layer in _LAYERS.items() if part in name)
-    layers = [module for path, module in modules.items() if path.endswith(ending)]
-    share = 2 if "experts" in ending else 4  # a token meets only some of the experts
+def misplace_weights(ending: str, model: Any, share: int = 4) -> str:
+    """Swap the halves of the first 1/`share` of some layers' weights, as a wrong offset would."""
+    layers = [module for path, module in model.named_modules() if path.endswith(ending)]
     for layer in layers:
-        _misplace(max(layer.parameters(), key=lambda weight: weight.nbytes).data, share)
+        tensor = max(layer.parameters(), key=lambda weight: weight.nbytes).data
+        data = (tensor if tensor.is_contiguous() else tensor.mT).view(-1).view(torch.uint8)
+        part = data[: len(data) // share]
+        part.copy_(part.roll(len(part) // 2))
     return f"1/{share} of the weights of {len(layers)} layers {ending} is misplaced"
+
+
+def halve_adapter(model: Any) -> str:
+    for module in model.modules():
+        for tensor in getattr(module, "lora_b_stacked", ()):
+            tensor *= 0.5
+    return "the adapter's scale is halved"
+
+
+def main_kernel(model: Any) -> str:
+    """Spoil what sets a text model apart: its experts, or else its delta net, or else its MLP."""
+    if any(path.endswith(_EXPERTS) for path, _ in model.named_modules()):
+        return misplace_weights(_EXPERTS, model, share=2)  # a token meets only some of the experts
+    if decays := [module.A_log for module in model.modules() if hasattr(module, "A_log")]:
+        for decay in decays:
+            decay.data += 2
+        return "the delta net's state decays faster"
+    return misplace_weights("down_proj", model)

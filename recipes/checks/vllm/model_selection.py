@@ -20,7 +20,6 @@ import torch
 from cases import refused
 from harness import require
 from model_cases import TEXT_CASES, refusal_of, write_case
-from safetensors.torch import load_file
 
 # Humming compiles the 3-bit kernels for the card, and has a check of its own.
 _CASES = [name for name in TEXT_CASES if "3-bit" not in name]
@@ -31,16 +30,15 @@ def selected_by(name: str, card: cuda_device.Card) -> list[str]:
     from vllm.v1.attention import selector
 
     selector._cached_get_attn_backend.cache_clear()  # vLLM expects one model in a process
-    case = write_case(name, Path(name))
+    case = write_case(name, Path(name), card.sm)
 
     def run() -> tuple[Any, set[str]]:
         options = {"enforce_eager": True, "max_model_len": 2048, **case.options}
         config = cuda_selection.configure_folder(case.model, **options)
-        weights = load_file(case.model / "model.safetensors").items()
         with contextlib.ExitStack() as stack:
             if "fp8-kv" in name and card.sm >= 80:  # this allocates GPU memory
                 stack.enter_context(patch(f"{_FLASHINFER}._get_multi_ctas_kv_counter_buffer"))
-            return cuda_selection.run_once(config, weights)
+            return cuda_selection.run_once(config, loads_weights=True)
 
     if words := refusal_of(name, card.sm):
         with refused(words):

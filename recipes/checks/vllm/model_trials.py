@@ -5,6 +5,7 @@ the next, so that no cache answers for a kernel.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ import torch
 import transformers
 from harness import require
 from model_cases import Case, write_case
+from model_faults import misplace_weights
 from random_models import VOCABULARY, config_of, random_model
 
 DATA = Path(__file__).with_name("data")
@@ -49,8 +51,8 @@ def _differences(logits: Any, answer: Any) -> list[float]:
 
 
 class Text:
-    def __init__(self, name: str) -> None:
-        self.case = write_case(name, Path())
+    def __init__(self, name: str, architecture: int) -> None:
+        self.case = write_case(name, Path(), architecture)
         self.reference = _reference(transformers.AutoModelForCausalLM, self.case.reference)
 
     def errors(self, llm: Any, round_number: int) -> Iterator[list[float]]:
@@ -96,7 +98,8 @@ class Vision:
         videos = transformers.Qwen3VLVideoProcessor()
         self.processor = transformers.Qwen3VLProcessor(images, tokenizer, videos)
         self.processor.save_pretrained(folder)
-        self.case = Case(folder, folder, {"limit_mm_per_prompt": {"image": 1, "video": 0}})
+        fault = partial(misplace_weights, "merger.linear_fc2")
+        self.case = Case(folder, folder, {"limit_mm_per_prompt": {"image": 1, "video": 0}}, fault)
         self.reference, self.prompt = _reference(kind, folder), "".join(marks[:3]) + "What is it?"
 
     def errors(self, llm: Any, round_number: int) -> Iterator[list[float]]:
@@ -115,7 +118,8 @@ class Vision:
 
 class Whisper:
     def __init__(self, folder: Path) -> None:
-        self.case = Case(folder, folder, {"max_model_len": 448})
+        fault = partial(misplace_weights, "encoder.layers.3.mlp.fc2")
+        self.case = Case(folder, folder, {"max_model_len": 448}, fault, "large logits")
         self.processor = transformers.WhisperProcessor.from_pretrained(folder)
         self.reference = _reference(transformers.WhisperForConditionalGeneration, folder)
 
@@ -136,7 +140,8 @@ class Whisper:
 
 class Embedding:
     def __init__(self, folder: Path) -> None:
-        self.case = Case(folder, folder, {"max_model_len": 256})
+        fault = partial(misplace_weights, ".output.dense")
+        self.case = Case(folder, folder, {"max_model_len": 256}, fault, "vector")
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         self.reference = _reference(transformers.AutoModel, folder)
 
@@ -149,10 +154,10 @@ class Embedding:
             yield [float((torch.tensor(result.outputs.embedding) - expected).norm())]
 
 
-def trial_of(name: str, files: Path) -> Trial:
+def trial_of(name: str, files: Path, architecture: int) -> Trial:
     """`files` holds the folders of the real models."""
     if name == "vision":
         return Vision()
     if name == "whisper":
         return Whisper(files / name)
-    return Embedding(files / name) if name == "embedding" else Text(name)
+    return Embedding(files / name) if name == "embedding" else Text(name, architecture)
