@@ -1,5 +1,6 @@
 import os
 import struct
+import time
 
 import pytest
 from vllm.windows import caches
@@ -50,6 +51,27 @@ def test_only_damaged_folders_go_and_old_files_are_read_once(tmp_path, monkeypat
     monkeypatch.setattr(caches, "is_damaged", read.append)
     caches.remove_damaged_folders(tmp_path)
     assert read == [tmp_path / "whole/new.py"]
+
+
+@pytest.mark.parametrize(
+    ("name", "age_s", "stays"),
+    [
+        ("a.llir", 0, True),
+        ("a.llir", 30, False),
+        ("a.llir", -3600, False),
+        # How Triton, Inductor and vLLM name a file until it is whole.
+        ("tmp.pid_7222_8ce6396f/a.llir", 30, True),
+        (".7222.140.tmp", 30, True),
+        ("model.7222.tmp", 30, True),
+    ],
+)
+def test_what_another_program_is_still_writing_is_no_damage(tmp_path, name, age_s, stays):
+    file = tmp_path / "torch_aot_compile/other-server" / name
+    file.parent.mkdir(parents=True)
+    file.touch()
+    os.utime(file, (time.time() - age_s,) * 2)
+    caches.remove_damaged_folders(tmp_path)
+    assert file.exists() == stays
 
 
 def test_a_library_is_adapted_once_it_is_imported_and_no_sooner(tmp_path):

@@ -38,11 +38,12 @@ def test_each_decoding_step_takes_the_backend_that_the_graphs_captured(drafts):
 
 
 @pytest.mark.parametrize("option", ["--moe-backend", "--linear-backend", "--speculative-config"])
-def test_kernels_that_the_wheel_lacks_are_refused_by_their_option(monkeypatch, option):
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_kernels_that_the_wheel_lacks_are_refused_by_option(monkeypatch, option, is_installed):
     def backend(name):
         return "flashinfer_cutlass" if name == option else "marlin"
 
-    monkeypatch.setattr(prebuilt_flashinfer, "is_installed", lambda: True)
+    monkeypatch.setattr(prebuilt_flashinfer, "is_installed", lambda: is_installed)
     kernels = {
         "moe_backend": backend("--moe-backend"),
         "linear_backend": backend("--linear-backend"),

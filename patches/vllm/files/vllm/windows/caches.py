@@ -29,6 +29,8 @@ _CHECKED = "checked"
 _MORE_MODELS = "torch_aot_compile"
 # Longer than Windows keeps a write in memory, so what was checked there is checked again on disk.
 _RECENT_S = 300
+# Another program may still be writing a file this new. No PC is back from a power cut so soon.
+_SETTLED_S = 5
 
 
 def _is_whole_cubin(content: bytes) -> bool:
@@ -100,16 +102,23 @@ def remake_damaged_triton_kernels() -> None:
 def _files_written_after(folder: str | Path, moment: float) -> Iterator[Path]:
     # On Windows a listing includes the times, so this opens no file.
     for entry in list(os.scandir(folder)):
+        if entry.name.startswith("tmp.") or entry.name.endswith(".tmp"):
+            continue  # nothing reads it before it gets its real name
         if entry.is_dir(follow_symlinks=False):
             yield from _files_written_after(entry.path, moment)
         elif entry.stat().st_mtime >= moment:
             yield Path(entry.path)
 
 
+def _was_left_damaged(path: Path) -> bool:
+    return is_damaged(path) and abs(time.time() - path.stat().st_mtime) > _SETTLED_S
+
+
 def remove_damaged_folders(cache: Path) -> None:
     """Remove each folder of a cache of torch.compile that has a damaged file.
 
     The files in a folder refer to each other. Only those that are new since the last call are read.
+    Other servers, and other programs that use torch, may be filling the same cache meanwhile.
     """
     stamp, now = cache / _CHECKED, time.time()
     with contextlib.suppress(OSError):
@@ -117,7 +126,7 @@ def remove_damaged_folders(cache: Path) -> None:
         folders = [*cache.iterdir(), *cache.glob(f"{_MORE_MODELS}/*")]
         for folder in (path for path in folders if path.is_dir() and path.name != _MORE_MODELS):
             new_files = _files_written_after(folder, checked_until)
-            if damaged := next(filter(is_damaged, new_files), None):
+            if damaged := next(filter(_was_left_damaged, new_files), None):
                 logger.warning("The cached file %s is damaged, so it is compiled again.", damaged)
                 shutil.rmtree(folder)
         stamp.touch()

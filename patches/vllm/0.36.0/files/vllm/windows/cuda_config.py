@@ -48,9 +48,9 @@ def _refuse_other_kernels_of_flashinfer(vllm_config: Any) -> None:
         ),
     }
     for option, backend in chosen.items():
-        if str(backend).startswith("flashinfer") and prebuilt_flashinfer.is_installed():
+        if str(backend).startswith("flashinfer") and (why := prebuilt_flashinfer.why_incomplete()):
             raise ValueError(
-                f"{backend} is not available: {prebuilt_flashinfer.ONLY_ATTENTION_AND_SAMPLING}. "
+                f"{backend} is not available: {why}. "
                 f"Leave out {option}, and vLLM selects Marlin, CUTLASS or Triton."
             )
 
@@ -105,8 +105,7 @@ def _compile_only_with_a_usable_cache(compilation_config: Any) -> None:
 def _repair_compile_caches() -> None:
     from vllm.envs import VLLM_CACHE_ROOT
 
-    # A worker would find the files that another worker is writing.
-    if multiprocessing.parent_process() is None:
+    if multiprocessing.parent_process() is None:  # once is enough for all of a server's processes
         remove_damaged_folders(Path(VLLM_CACHE_ROOT, "torch_compile_cache"))
         for cache in Path(tempfile.gettempdir()).glob("torchinductor_*"):
             remove_damaged_folders(cache)

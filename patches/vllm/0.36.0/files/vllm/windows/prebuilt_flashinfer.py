@@ -26,6 +26,13 @@ def is_installed() -> bool:
     return bool(origin and Path(origin).with_name("data").joinpath("prebuilt").is_dir())
 
 
+def why_incomplete() -> str | None:
+    """Why FlashInfer's other kernels are missing. A build for RTX 20 alone has no FlashInfer."""
+    if is_installed():
+        return ONLY_ATTENTION_AND_SAMPLING
+    return None if importlib.util.find_spec("flashinfer") else "FlashInfer is not installed"
+
+
 def skip_import() -> None:
     """Fail an optional import of a part that the wheel lacks, before FlashInfer's own import."""
     if is_installed():
