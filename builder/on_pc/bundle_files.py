@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import csv
+import functools
 import hashlib
 import itertools
 import os
@@ -10,9 +11,10 @@ import posixpath
 import re
 import stat
 import sys
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from .bundle_layout import BUNDLE_DESCRIPTION, LOCK, STARTER, Refusal
 
@@ -23,6 +25,7 @@ BYTECODE = "__pycache__"
 _SHOWN = 5
 _BATCH = 32  # files for each task of a thread, since a task costs more than a small file
 _SLOT = re.compile(rf"[0-9a-f]{{{ID_LENGTH}}}-.+")
+_T = TypeVar("_T")
 
 
 def parse_file_list(text: str) -> dict[str, str]:
@@ -50,13 +53,21 @@ def read_limited(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def read_file_list(path: Path) -> dict[str, str]:
+def read_file_list(path: Path) -> Mapping[str, str]:
     """Read a list of files, and refuse it if a name would lead out of the bundle's folder."""
-    hashes = parse_file_list(read_limited(path).decode(errors="replace"))
-    if hashes and not stays_inside("/".join(hashes)):  # which judges every part of every name
-        name = next(name for name in hashes if not stays_inside(name))
-        raise Refusal(f"{path.name} names {name!r}, which is not a file of a bundle.")
+    hashes, stray = _parsed(read_limited(path))
+    if stray is not None:
+        raise Refusal(f"{path.name} names {stray!r}, which is not a file of a bundle.")
     return hashes
+
+
+@functools.lru_cache(maxsize=2)  # each step of a switch reads the old list or the new one
+def _parsed(content: bytes) -> tuple[Mapping[str, str], str | None]:
+    """Give a list's hashes, and its first name that would lead out of the folder."""
+    hashes = parse_file_list(content.decode(errors="replace"))
+    if stays_inside("/".join(hashes)):  # which judges every part of every name
+        return hashes, None
+    return hashes, next((name for name in hashes if not stays_inside(name)), None)
 
 
 def stays_inside(name: str) -> bool:
@@ -92,12 +103,17 @@ def is_slot(name: str) -> bool:
     return bool(_SLOT.fullmatch(name))
 
 
-def hash_file(path: Path) -> str | None:
+def path_in(root: Path, name: str) -> str:
+    """Give `root / name` as text. For thousands of files, pathlib takes longer than the disk."""
+    return os.path.join(root, name.replace("/", os.sep))
+
+
+def hash_file(path: Path | str) -> str | None:
     """Hash a file. Gives None if there is no such file, and "" if it cannot be read."""
     digest = hashlib.sha256()
     try:
-        with path.open("rb", buffering=0) as stream:
-            while chunk := stream.read(1 << 18):
+        with open(path, "rb", buffering=0) as stream:
+            while chunk := stream.read(1 << 16):
                 digest.update(chunk)
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -106,12 +122,26 @@ def hash_file(path: Path) -> str | None:
     return digest.hexdigest()
 
 
-def hash_files(paths: Mapping[str, Path]) -> dict[str, str | None]:
-    files = list(paths.values())
+def _on_threads(work: Callable[[Path | str], _T], files: Sequence[Path | str]) -> list[_T]:
     batches = (files[start : start + _BATCH] for start in range(0, len(files), _BATCH))
     with ThreadPoolExecutor(4) as pool:  # a virus scanner delays the opening of every file
-        hashed = pool.map(lambda batch: list(map(hash_file, batch)), batches)
-        return dict(zip(paths, itertools.chain.from_iterable(hashed), strict=True))
+        done = pool.map(lambda batch: list(map(work, batch)), batches)
+        return list(itertools.chain.from_iterable(done))
+
+
+def hash_files(paths: Mapping[str, Path | str]) -> dict[str, str | None]:
+    return dict(zip(paths, _on_threads(hash_file, list(paths.values())), strict=True))
+
+
+def flush_files(paths: Iterable[str]) -> None:
+    """Make sure that these files are on the disk."""
+
+    def flush(path: Path | str) -> None:
+        make_writable(path)
+        with open(path, "r+b", buffering=0) as stream:
+            os.fsync(stream.fileno())
+
+    _on_threads(flush, list(paths))
 
 
 def files_below(root: Path, folder: str) -> Iterator[str]:
@@ -138,10 +168,10 @@ def some(names: Collection[str]) -> str:
     return ", ".join(sorted(names)[:_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def make_writable(path: Path) -> None:
+def make_writable(path: Path | str) -> None:
     """Clear the read-only attribute, which a copy from a disc or a share can have."""
-    if not (mode := path.stat().st_mode) & stat.S_IWRITE:
-        path.chmod(mode | stat.S_IWRITE)
+    if not (mode := os.stat(path).st_mode) & stat.S_IWRITE:
+        os.chmod(path, mode | stat.S_IWRITE)
 
 
 def delete(path: Path) -> None:
@@ -152,7 +182,7 @@ def delete(path: Path) -> None:
 
 def delete_unchanged(root: Path, hashes: Mapping[str, str]) -> None:
     """Delete the files that still have these hashes. A file that has changed is its owner's."""
-    found = hash_files({name: root / name for name in hashes})
+    found = hash_files({name: path_in(root, name) for name in hashes})
     unchanged = [name for name in hashes if found[name] == hashes[name]]
     for name in unchanged:
         delete(root / name)
@@ -169,21 +199,22 @@ def tidy_after(root: Path, names: Iterable[str]) -> None:
         stems.setdefault(folder, set()).add(posixpath.splitext(name)[0])
     for folder, gone in stems.items():
         with contextlib.suppress(OSError):
-            for cached in list((root / folder / BYTECODE).iterdir()):
-                if cached.suffix == ".pyc" and cached.name.rpartition(".cpython-")[0] in gone:
-                    delete(cached)
-            (root / folder / BYTECODE).rmdir()
+            bytecode = os.path.join(path_in(root, folder), BYTECODE)
+            for cached in os.listdir(bytecode):
+                if cached.endswith(".pyc") and cached.rpartition(".cpython-")[0] in gone:
+                    delete(Path(bytecode, cached))
+            os.rmdir(bytecode)
     folders = {*stems, *folders_of(stems)} - {""}
     for folder in sorted(folders, reverse=True):  # a folder comes after what is in it
-        if not _is_link(root / folder):
+        if not _is_link(path := path_in(root, folder)):
             with contextlib.suppress(OSError):
-                (root / folder).rmdir()
+                os.rmdir(path)
 
 
-def _is_link(path: Path) -> bool:
+def _is_link(path: str) -> bool:
     """Tell whether this is a symbolic link or a junction, which Windows' rmdir would remove."""
     try:
-        status = path.lstat()
+        status = os.lstat(path)
     except OSError:
         return False
     if sys.platform == "win32":

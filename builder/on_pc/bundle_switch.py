@@ -28,6 +28,7 @@ from .bundle_files import (
     is_slot,
     list_hash,
     make_writable,
+    path_in,
     read_file_list,
     slot,
     tidy_after,
@@ -134,7 +135,7 @@ def _plan(
             places[name] = f"{WORK}/{slot(name)}"
             write_durably(root / places[name], (root / name).read_bytes())
 
-    found = hash_files({name: root / place for name, place in places.items()})
+    found = hash_files({name: path_in(root, place) for name, place in places.items()})
     yours = _free_folder_of_yours(root)
     kept = {
         name: f"{_OLD}/{slot(name)}" if digest and digest == ours.get(name) else f"{yours}/{name}"
@@ -165,7 +166,7 @@ def _plan(
     if can_go_back:
         into.append((_OLD, names.PREVIOUS))
     into.append((sources.get(PYTHON, parked), PYTHON))
-    return Journal([move for move in out if os.path.lexists(root / move[0])], into)
+    return Journal([move for move in out if os.path.lexists(path_in(root, move[0]))], into)
 
 
 def _moved(name: str, old: str, new: str) -> str:
@@ -178,7 +179,7 @@ def _in_the_way(
     """Find the files that must go, and the folders in whose place a file comes."""
     # The launchers run from a starter. One that none of them names is deleted later.
     files = [name for name in going if not name.startswith(names.STARTER)]
-    folders = [name for name in coming if (root / name).is_dir()]
+    folders = [name for name in coming if os.path.isdir(path_in(root, name))]
     files += coming
     files += sorted(folders_of(coming))
     for folder in folders:
@@ -187,7 +188,8 @@ def _in_the_way(
         files += [path.relative_to(root).as_posix() for path in cached if path.suffix != ".pyc"]
     # Windows takes names that differ in case for one file. The listed spelling comes first.
     once = {os.path.normcase(name): name for name in reversed(files)}
-    return {name: name for name in sorted(once.values()) if (root / name).is_file()}, folders
+    found = (name for name in sorted(once.values()) if os.path.isfile(path_in(root, name)))
+    return {name: name for name in found}, folders
 
 
 def _finish(root: Path, journal: Journal) -> list[str]:
@@ -224,15 +226,15 @@ def _move_all(root: Path, moves: Sequence[Move]) -> None:
     """Rename each file whose new name is still free, so that doing it again changes nothing."""
     made = None
     for source, name in moves:
-        if os.path.lexists(target := root / name):
+        if os.path.lexists(target := path_in(root, name)):
             continue
         if (folder := name.rpartition("/")[0]) != made:
-            target.parent.mkdir(parents=True, exist_ok=True)
+            os.makedirs(os.path.dirname(target), exist_ok=True)
             made = folder
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
-                (root / source).rename(target)
+                os.rename(path_in(root, source), target)
                 break
             except PermissionError:
                 if time.monotonic() > deadline:

@@ -14,6 +14,7 @@ from .bundle_files import (
     hash_files,
     parse_file_list,
     parse_record,
+    path_in,
     read_file_list,
     some,
     stays_inside,
@@ -62,7 +63,7 @@ def _check(
     # The list is the first file of the zip and LAUNCH the last, so they differ if it was cut off.
     if earlier or hash_file(root / LAUNCH) != needed.get(LAUNCH):
         say("Checking the files ...")
-        found = hash_files({name: root / name for name in needed})
+        found = hash_files({name: path_in(root, name) for name in needed})
         if wrong := [name for name in needed if found[name] != needed[name]]:
             raise Refusal(
                 f"this folder holds a mixture of versions, or damaged files: {some(wrong)}. "

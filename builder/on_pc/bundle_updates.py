@@ -15,11 +15,12 @@ from .bundle_files import (
     MAX_PATH,
     delete,
     delete_unchanged,
+    flush_files,
     hash_file,
     hash_files,
     is_launcher,
     list_hash,
-    make_writable,
+    path_in,
     read_file_list,
     read_limited,
     slot,
@@ -120,7 +121,7 @@ class Bundle:
             raise Refusal("this folder keeps no earlier version. Unpack that version's bundle.")
         self._require_idle()
         coming = {name: f"{PREVIOUS}/{slot(name)}" for name in went}
-        found = hash_files({name: self.root / place for name, place in coming.items()})
+        found = hash_files({name: path_in(self.root, at) for name, at in coming.items()})
         lost = [name for name in went if found[name] != went[name]]
         coming |= {name: place for name, place in yours.items() if (self.root / place).is_file()}
         if not lost:
@@ -156,9 +157,9 @@ class Bundle:
             update = _read_update(folder)
             name = f"the update to {update.name}"
             listed = read_file_list(self.root / FILE_LIST)
-            if update.result == list_hash(listed):  # it was unpacked a second time
+            if update.result == (version := list_hash(listed)):  # it was unpacked a second time
                 return discard(folder)
-            self._check_origin(update, listed)
+            self._check_origin(update, listed, version)
             self._require_idle()
             new = self._new_list(update, listed)
             self._check_path_lengths(listed, new)
@@ -176,13 +177,13 @@ class Bundle:
         say(f"Updated to {self.name}.")
         return None
 
-    def _check_origin(self, update: Update, listed: Mapping[str, str]) -> None:
+    def _check_origin(self, update: Update, listed: Mapping[str, str], version: str) -> None:
         """Refuse an update from another key, or for another bundle."""
         if KEYS in listed:
             if hash_file(self.root / KEYS) != listed[KEYS]:
                 raise Refusal(f"this bundle's {KEYS} is missing or changed. {names.UNPACK_AGAIN}")
             _check_signature(update, self.root / KEYS)
-        if update.base != list_hash(listed):
+        if update.base != version:
             raise Refusal(
                 f"it is for the bundle with the id {update.base_id}, and this is another. Unpack "
                 f"the updates in between, or run {names.UPDATE_COMMAND}.exe --discard."
@@ -192,7 +193,7 @@ class Bundle:
         """Read the hash of every file of the new version, its list and signature included."""
         path = update.folder / slot(FILE_LIST)
         _require_hashes({FILE_LIST: hash_file(path)}, {FILE_LIST: update.result})
-        new = read_file_list(path) | {FILE_LIST: update.result}
+        new = {**read_file_list(path), FILE_LIST: update.result}
         if update.signature:
             new[SIGNATURE] = update.signature
             if KEYS not in listed:  # the first signed update brings the key for all later ones
@@ -206,19 +207,18 @@ class Bundle:
     ) -> dict[str, str]:
         """Find each file that changes, check it, and make sure that it is on the disk."""
         changed = [name for name in new if listed.get(name) != new[name]]
-        staged = {name: update.folder / slot(name) for name in changed}
+        folder = update.folder.relative_to(self.root).as_posix()
+        places = {name: f"{folder}/{slot(name)}" for name in changed}
+        staged = {name: path_in(self.root, place) for name, place in places.items()}
         # An earlier switch may have left the starter, and an update for a bundle of winbuild 0.2
         # unpacks that and the launchers straight into their places.
         live = hash_files({name: self.root / name for name in filter(starts_the_bundle, changed)})
         in_place = {name for name in live if live[name] == new[name]}
-        staged = {n: path for n, path in staged.items() if n not in in_place or path.exists()}
+        staged = {n: at for n, at in staged.items() if n not in in_place or os.path.exists(at)}
         _require_hashes(hash_files(staged), new)
         staged = {n: path for n, path in staged.items() if n not in in_place or is_launcher(n)}
-        for path in staged.values():
-            make_writable(path)
-            with path.open("r+b") as stream:
-                os.fsync(stream.fileno())
-        return {name: path.relative_to(self.root).as_posix() for name, path in staged.items()}
+        flush_files(staged.values())
+        return {name: places[name] for name in staged}
 
     def _check_path_lengths(self, listed: Collection[str], new: Collection[str]) -> None:
         before, after = (len(str(self._shown / max(each, key=len))) for each in (listed, new))

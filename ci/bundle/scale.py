@@ -2,6 +2,9 @@
 
 The files are made up, and the update changes a tenth of them. Each step runs in a process of its
 own on this machine's Python, and the table has its CPU seconds and its peak memory.
+
+Every file is read before each step, so that all sizes start from the system's cache. A large bundle
+takes minutes to make, and a machine that drops idle files would read only that one from the disk.
 """
 
 import argparse
@@ -11,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from builder.on_pc.bundle_files import hash_files
 from ci.bundle.made_up import MadeUp, unpack
 
 _IMPORTS = "import sys; from builder.on_pc import bundle_launcher, bundle_updates; "
@@ -26,6 +30,7 @@ _PEAK = "; print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])
 
 def _run(code: str, pc: Path) -> str:
     command = [sys.executable, "-c", _IMPORTS + code + _PEAK, str(pc)]
+    hash_files({str(path): path for path in pc.rglob("*")})
     before = os.times()
     peak = subprocess.run(command, check=True, capture_output=True).stdout
     seconds = sum(os.times()[2:4]) - sum(before[2:4])
