@@ -18,9 +18,10 @@ def _verdict(facts: Any) -> str:
 
 
 def table(cards: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
-    """Give one row to the cases of a family that fare alike on every card."""
+    """Give one row to the cases of a family that fare alike. Each has run on some GPU."""
+    ran = {case for cases in cards.values() for case in cases if isinstance(cases[case], dict)}
     rows = defaultdict(list)
-    for case in sorted({case for cases in cards.values() for case in cases}):
+    for case in sorted(ran):
         family, _, changes = case.partition("+")
         verdicts = (_verdict(cases.get(case)) for cases in cards.values())
         rows[family, *verdicts].append(f"`{changes}`" if changes else "16 bits")
@@ -33,7 +34,7 @@ def table(cards: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--card", nargs=2, action="append", required=True, metavar=("TITLE", "LOG"))
-    cards = {}
+    cards: dict[str, dict[str, Any]] = defaultdict(dict)
     for title, log in parser.parse_args(arguments).card:
         try:
             facts = reported_facts(Path(log).read_text("utf-8", errors="replace"))
@@ -41,7 +42,7 @@ def main(arguments: list[str] | None = None) -> None:
             parser.error(f"{log} cannot be read ({error.strerror}). Name a check's log.")
         if not facts or "not checked" in facts:
             parser.error(f"{log} has no results. Name the log of a run that passed.")
-        cards[title] = facts
+        cards[title] |= facts
     print(*table(cards), sep="\n")
 
 

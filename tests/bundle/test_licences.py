@@ -1,5 +1,7 @@
 """How stated licences are read, classed and forbidden, with the built-in catalogue."""
 
+import ast
+
 import pytest
 
 from builder.bundle.component import Component
@@ -115,6 +117,14 @@ def test_nvidias_dlls_in_cuda_torch(cuda, dll, component, is_left_out):
     assert found == [component]
     assert applying(CATALOGUE.components[component].license)[0] == {"proprietary"}
     assert Rules([Project(CHECKOUT).stack(cuda).bundle]).leaves_out(path) == is_left_out
+
+
+def test_hummings_check_does_without_all_that_a_bundle_leaves_out_of_nvidias_packages():
+    script = (CHECKOUT / "recipes/checks/humming-kernels/three_bits.py").read_text("utf-8")
+    hidden = ast.literal_eval(script.partition("NOT_IN_A_BUNDLE = ")[2].splitlines()[0])
+    left_out = Project(CHECKOUT).stack("13.0").bundle.leave_out
+    paths = [glob.removesuffix("/*") for glob in left_out if glob.startswith("nvidia/")]
+    assert {path.rpartition("/")[2] for path in paths} == set(hidden)
 
 
 def package(kept, left_out=()):

@@ -36,7 +36,7 @@ LAYER = {
     "weight_scale_group_size": 128,
 }
 TOKENS = (1, 512)
-NOT_IN_A_BUNDLE = ("cub", "thrust", "lib", "cudart64_*.dll", "*.alt.dll")
+NOT_IN_A_BUNDLE = ("cub", "thrust", "lib", "cudart64_*.dll", "nvrtc64_*.alt.dll")
 
 
 def require(condition: object, problem: str) -> None:

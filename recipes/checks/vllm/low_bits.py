@@ -59,6 +59,18 @@ def _fp8_blocks(weight: Any) -> Rounded:
     return tensors, (values.float() * scales).reshape(weight.shape)
 
 
+def _compressed_int4(weight: Any) -> Rounded:
+    steps, scales, _, plain = _steps(weight, 4, 32, is_symmetric=True)
+    tensors = {".weight_packed": _words(steps.t(), 4), ".weight_scale": scales.t().bfloat16()}
+    return tensors | {".weight_shape": torch.tensor(weight.shape)}, plain
+
+
+def _compressed_fp8(weight: Any) -> Rounded:
+    scales = (weight.abs().amax(1, keepdim=True) / 448).log2().ceil().exp2()
+    values = (weight / scales).to(torch.float8_e4m3fn)
+    return {".weight": values, ".weight_scale": scales.bfloat16()}, values.float() * scales
+
+
 def _fp4(groups: Any, scales: Any) -> tuple[Any, Any]:
     """Give the bytes of two values each, and what they stand for."""
     sizes = torch.bucketize((groups / scales).abs().contiguous(), (_FP4[1:] + _FP4[:-1]) / 2)
@@ -104,6 +116,14 @@ def _autoround(bits: int) -> Format:
     return Format(partial(_gptq, bits=bits), config | packing)
 
 
+def _compressed(round_: Callable[[Any], Rounded], layout: str, **scheme: Any) -> Format:
+    """A format of compressed-tensors, which llm-compressor writes."""
+    config = {"quant_method": "compressed-tensors", "quantization_status": "compressed"}
+    groups = {"group_0": {"targets": ["Linear"], **scheme}}
+    return Format(round_, config | {"format": layout, "config_groups": groups}, others="ignore")
+
+
+_E4M3 = {"num_bits": 8, "type": "float"}
 FORMATS = {
     "awq": Format(
         _awq,
@@ -118,6 +138,17 @@ FORMATS = {
         {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]},
         others="modules_to_not_convert",
     ),
+    "compressed-int4": _compressed(
+        _compressed_int4,
+        "pack-quantized",
+        weights={"num_bits": 4, "type": "int", "strategy": "group", "group_size": 32},
+    ),
+    "compressed-fp8": _compressed(
+        _compressed_fp8,
+        "float-quantized",
+        weights=_E4M3 | {"strategy": "channel"},
+        input_activations=_E4M3 | {"strategy": "token", "dynamic": True},
+    ),
     "nvfp4": Format(
         _nvfp4,
         {"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 16},
@@ -127,22 +158,40 @@ FORMATS = {
 }
 
 
+def _round_each_expert(name: str, stacked: Any, form: Format) -> Rounded:
+    """Gemma 4 keeps all experts in one tensor, and quantizers give each its own layers."""
+    experts, _, kind = name.rpartition(".")
+    layers = ("gate_proj", "up_proj") if kind == "gate_up_proj" else (kind,)
+    tensors: dict[str, Any] = {}
+    plain = []
+    for number, expert in enumerate(stacked):
+        for layer, weight in zip(layers, expert.chunk(len(layers)), strict=True):
+            ends, values = form.round(weight)
+            tensors |= {f"{experts}.{number}.{layer}{end}": value for end, value in ends.items()}
+            plain.append(values)
+    return tensors, torch.cat(plain).reshape(stacked.shape)
+
+
 def quantize(model: Path, form: Format, rounded: Path, reference: Path) -> None:
     """Write the rounded model twice: in the format, and with ordinary weights."""
     packed: dict[str, Any] = {}
     plain: dict[str, Any] = {}
-    others: list[str] = []
+    others = {"lm_head"}  # which has no tensor of its own where it is tied
     for name, weight in load_file(model / "model.safetensors").items():
         if re.fullmatch(form.layers, name):
             tensors, plain[name] = form.round(weight.float())
             packed |= {name.removesuffix(".weight") + end: value for end, value in tensors.items()}
+        elif ".experts." in name and re.fullmatch(form.layers, f"{name}.weight"):
+            tensors, plain[name] = _round_each_expert(name, weight.float(), form)
+            packed |= tensors
         else:
             packed[name] = plain[name] = weight
-            others += [name.removesuffix(".weight")] * (weight.ndim == 2)
+            if weight.ndim == 2:
+                others.add(name.removesuffix(".weight"))
     for folder, weights in ((rounded, packed), (reference, plain)):
         shutil.copytree(model, folder, ignore=shutil.ignore_patterns("*.safetensors"))
         contiguous = {name: tensor.contiguous() for name, tensor in weights.items()}
         save_file(contiguous, folder / "model.safetensors", metadata={"format": "pt"})
-    method = form.config | ({form.others: others} if form.others else {})
+    method = form.config | ({form.others: sorted(others)} if form.others else {})
     config = json.loads((model / "config.json").read_bytes()) | {"quantization_config": method}
     (rounded / "config.json").write_text(json.dumps(config), encoding="utf-8")

@@ -39,11 +39,13 @@ TEXT_CASES = (
     "qwen3.5+mtp",
     "qwen3.5-moe+fp8-kv+trtllm",
     "qwen3.5+fp8-kv",
+    "qwen3.5+nvfp4+fp8-kv",
+    *(f"gemma4-moe+{changes}" for changes in ("fp8", "nvfp4+fp8-kv")),
     *(f"qwen3-moe+{form}" for form in ("3-bit", "awq", "fp8", "nvfp4")),
     *reversed(FAMILIES),
     *(f"gemma4+{change}" for change in ("awq", "fp8-kv")),
     "gpt-oss+mxfp4",
-    *(f"qwen3+{form}" for form in FORMATS if form != "mxfp4"),
+    *(f"qwen3+{form}" for form in ("awq", "gptq", "autoround", "3-bit", "fp8", "nvfp4")),
     *(f"qwen3+{option}" for option in ("fp8-kv", "fp8-on-load", "lora", "ngram", "offload")),
     *(f"qwen3-moe+{change}" for change in ("flashinfer-experts", "unlisted-fp8")),
 )
@@ -59,6 +61,7 @@ _REFUSALS = {
 _ROUNDINGS = {
     "nvfp4": (100, "FP4"),
     "fp8": (89, "FP8"),
+    "compressed-fp8": (89, "FP8"),
     "fp8-kv": (0, "FP8"),
     "fp8-on-load": (0, "FP8"),
 }

@@ -1,5 +1,6 @@
 """On an RTX 50, each text model of model_answers.py selects only kernels that the wheel has.
 
+So do the command lines of upstream's recipes for that card, unless they are refused with advice.
 Only device queries are faked. Each model loads its weights onto the meta device and runs one
 forward pass there, which goes through vLLM's real choice of kernels but computes nothing.
 """
@@ -18,29 +19,33 @@ import cuda_selection
 import harness
 import torch
 from cases import refused
+from geforce_recipes import RECIPES, Recipe
 from harness import require
 from model_cases import TEXT_CASES, refusal_of, write_case
 
 # Humming compiles the 3-bit kernels for the card, and has a check of its own.
-_CASES = [name for name in TEXT_CASES if "3-bit" not in name]
+_CASES = [name for name in TEXT_CASES if "3-bit" not in name] + [*RECIPES]
+_CASES += [
+    f"{name}+compressed-{form}" for name in ("qwen3", "qwen3-moe") for form in ("int4", "fp8")
+]
 _FLASHINFER = "vllm.v1.attention.backends.flashinfer"
 
 
-def selected_by(name: str, card: cuda_device.Card) -> list[str]:
+def selected_by(recipe: Recipe, folder: Path, card: cuda_device.Card) -> list[str]:
     from vllm.v1.attention import selector
 
     selector._cached_get_attn_backend.cache_clear()  # vLLM expects one model in a process
-    case = write_case(name, Path(name), card.sm)
+    case = write_case(recipe.case, folder, card.sm)
 
     def run() -> tuple[Any, set[str]]:
-        options = {"enforce_eager": True, "max_model_len": 2048, **case.options}
+        options = {"enforce_eager": True, "max_model_len": 2048} | case.options | recipe.options()
         config = cuda_selection.configure_folder(case.model, **options)
         with contextlib.ExitStack() as stack:
-            if "fp8-kv" in name and card.sm >= 80:  # this allocates GPU memory
+            if "fp8-kv" in recipe.case and card.sm >= 80:  # this allocates GPU memory
                 stack.enter_context(patch(f"{_FLASHINFER}._get_multi_ctas_kv_counter_buffer"))
             return cuda_selection.run_once(config, loads_weights=True)
 
-    if words := refusal_of(name, card.sm):
+    if words := recipe.refusal or refusal_of(recipe.case, card.sm):
         with refused(words):
             run()
         return ["refused"]
@@ -59,6 +64,7 @@ def check() -> dict[str, object]:
         return {"not checked": f"the wheel does not serve an {card.name}"}
     os.environ["VLLM_CACHE_ROOT"] = str(Path("cache").absolute())
     os.environ["VLLM_HAS_FLASHINFER_CUBIN"] = "1"  # as upstream's recipes for this card set it
+    os.environ["VLLM_ALLOW_LONG_MAX_MODEL_LEN"] = "1"  # their contexts are for larger models
     cuda_device.pretend(card)
     from vllm.platforms import current_platform
 
@@ -67,10 +73,11 @@ def check() -> dict[str, object]:
         cuda_device.answer(kind, __new__=None)
     cuda_selection.start_worker()
     facts: dict[str, object] = {}
-    for name in sorted(args.cases, key=lambda name: "fp8-kv" in name):
+    recipes = {name: RECIPES.get(name, Recipe(name)) for name in args.cases}
+    for name, recipe in sorted(recipes.items(), key=lambda each: "fp8-kv" in each[1].case):
         try:
-            facts[name] = selected_by(name, card)
-            is_needless = "fp8-kv" not in name and "flashinfer" in sys.modules
+            facts[name] = selected_by(recipe, Path(name), card)
+            is_needless = "fp8-kv" not in recipe.case and "flashinfer" in sys.modules
             require(not is_needless, "FlashInfer was imported, which takes seconds")
         except (Exception, SystemExit):
             harness.NOTES.extend([f"--- {name} ---", traceback.format_exc(-4)])

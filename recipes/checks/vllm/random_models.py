@@ -35,6 +35,12 @@ _GEMMA = {
     "sliding_window": 48,
     "tie_word_embeddings": True,
 }
+_GEMMA4 = {
+    "model_type": "gemma4_text",
+    "hidden_size_per_layer_input": 0,
+    "vocab_size_per_layer_input": VOCABULARY,
+    **_GEMMA,
+}
 FAMILIES: dict[str, dict[str, Any]] = {
     "llama": {"model_type": "llama"},
     "qwen3": {"model_type": "qwen3"},
@@ -53,12 +59,8 @@ FAMILIES: dict[str, dict[str, Any]] = {
         **_HYBRID_EXPERTS,
     },
     "gemma3": {"model_type": "gemma3_text", **_GEMMA},
-    "gemma4": {
-        "model_type": "gemma4_text",
-        "hidden_size_per_layer_input": 0,
-        "vocab_size_per_layer_input": VOCABULARY,
-        **_GEMMA,
-    },
+    "gemma4": _GEMMA4,
+    "gemma4-moe": {"enable_moe_block": True, "top_k_experts": 2, **_GEMMA4, **_EXPERTS},
     "gpt-oss": {
         "model_type": "gpt_oss",
         "head_dim": 64,

@@ -15,6 +15,7 @@ def card(folder, title, text):
 def test_cases_that_fare_alike_share_a_row(tmp_path, capsys):
     computed = {"a": PASSED, "a+awq": PASSED, "a+fp4": {"refused": "why"}, "b+3-bit+mtp": PASSED}
     selected = {"a": ["FLASH_ATTN"], "a+awq": ["_C::marlin_gemm"], "a+fp4": ["refused"]}
+    selected["never computed"] = ["FLASH_ATTN"]
     old, new = (
         f"a line of the log\nRESULT {json.dumps(facts)}\n" for facts in (computed, selected)
     )
