@@ -105,7 +105,12 @@ def is_slot(name: str) -> bool:
 
 def path_in(root: Path, name: str) -> str:
     """Give `root / name` as text. For thousands of files, pathlib takes longer than the disk."""
-    return os.path.join(root, name.replace("/", os.sep))
+    return _with_separator(root) + name.replace("/", os.sep)
+
+
+@functools.cache
+def _with_separator(root: Path) -> str:
+    return os.path.join(root, "")  # the root of a drive has one already
 
 
 def hash_file(path: Path | str) -> str | None:
@@ -174,10 +179,10 @@ def make_writable(path: Path | str) -> None:
         os.chmod(path, mode | stat.S_IWRITE)
 
 
-def delete(path: Path) -> None:
+def delete(path: Path | str) -> None:
     with contextlib.suppress(FileNotFoundError):
         make_writable(path)
-        path.unlink()
+        os.unlink(path)
 
 
 def delete_unchanged(root: Path, hashes: Mapping[str, str]) -> None:
@@ -185,7 +190,7 @@ def delete_unchanged(root: Path, hashes: Mapping[str, str]) -> None:
     found = hash_files({name: path_in(root, name) for name in hashes})
     unchanged = [name for name in hashes if found[name] == hashes[name]]
     for name in unchanged:
-        delete(root / name)
+        delete(path_in(root, name))
     tidy_after(root, unchanged)
 
 
@@ -202,7 +207,7 @@ def tidy_after(root: Path, names: Iterable[str]) -> None:
             bytecode = os.path.join(path_in(root, folder), BYTECODE)
             for cached in os.listdir(bytecode):
                 if cached.endswith(".pyc") and cached.rpartition(".cpython-")[0] in gone:
-                    delete(Path(bytecode, cached))
+                    delete(os.path.join(bytecode, cached))
             os.rmdir(bytecode)
     folders = {*stems, *folders_of(stems)} - {""}
     for folder in sorted(folders, reverse=True):  # a folder comes after what is in it

@@ -111,11 +111,11 @@ def write_durably(path: Path, content: bytes) -> None:
 def discard(folder: Path) -> None:
     """Delete a waiting update or a previous version, but nothing else that is in its folder."""
     with contextlib.suppress(OSError):
-        for path in sorted(folder.iterdir(), key=lambda path: path.name in _DESCRIPTIONS):
-            if is_slot(path.name) and path.is_dir():  # it was emptied, apart from bytecode
-                shutil.rmtree(path)
-            elif is_slot(path.name) or path.name in _DESCRIPTIONS:
-                delete(path)
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name in _DESCRIPTIONS):
+            if is_slot(entry.name) and entry.is_dir():  # it was emptied, apart from bytecode
+                shutil.rmtree(entry.path)
+            elif is_slot(entry.name) or entry.name in _DESCRIPTIONS:
+                delete(entry.path)
         folder.rmdir()
 
 
