@@ -1,4 +1,5 @@
 import enum
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -44,6 +45,7 @@ def test_kernels_that_the_wheel_lacks_are_refused_by_option(monkeypatch, option,
         return "flashinfer_cutlass" if name == option else "marlin"
 
     monkeypatch.setattr(prebuilt_flashinfer, "is_installed", lambda: is_installed)
+    monkeypatch.setitem(sys.modules, "flashinfer", None)  # other tests put its patches on the path
     kernels = {
         "moe_backend": backend("--moe-backend"),
         "linear_backend": backend("--linear-backend"),
