@@ -38,17 +38,22 @@ def loaded_on_import(wheel: AuditedWheel) -> set[str]:
     return loaded
 
 
-def is_optional_module(wheel: AuditedWheel, binary: str) -> bool:
-    """Say whether the wheel imports this extension module, always catching ImportError."""
+def places_that_import(wheel: AuditedWheel, binary: str) -> list[Place]:
+    """Find the wheel's import statements that name this extension module."""
     module = module_name(binary)
     word = module.rpartition(".")[2].encode()
-    places = [
+    return [
         place
         for name in _sources(wheel)
         if word in wheel.installed[name]
         for imported, place in _imports(wheel, name)
         if module in (imported, imported.rpartition(".")[0])
     ]
+
+
+def is_optional_module(wheel: AuditedWheel, binary: str) -> bool:
+    """Say whether the wheel imports this extension module, always catching ImportError."""
+    places = places_that_import(wheel, binary)
     # A module whose DLL is missing raises a plain ImportError.
     return bool(places) and all(place.catches("ImportError") for place in places)
 

@@ -14,6 +14,7 @@ from builder.audit.cache import scratch_folder
 from builder.audit.dll_imports import check_imports
 from builder.audit.findings import Finding
 from builder.audit.gpu_code import check_gpu_code
+from builder.audit.module_exports import check_module_exports
 from builder.audit.provenance import check_sbom, check_upstream
 from builder.audit.providers import Candidate, Providers, candidates_of
 from builder.audit.python_files import check_python
@@ -53,6 +54,7 @@ def audit(
         binaries, findings = read_binaries(wheel, required)
         providers = _providers(work, wheel, python, manifest, unpublished or {})
         providers.listed_symbols = recipe.build.torch_symbols if recipe else {}
+        why_optional = partial(_why_optional, work, wheel, required)
         findings += [
             *packing.check_metadata(wheel),
             *packing.check_tags(wheel),
@@ -60,7 +62,8 @@ def audit(
             *packing.check_not_empty(wheel, required),
             *packing.check_path_length(wheel),
             *check_python_abi(wheel, binaries),
-            *check_imports(binaries, providers, partial(_why_optional, work, wheel, required)),
+            *check_module_exports(wheel, binaries, why_optional),
+            *check_imports(binaries, providers, why_optional),
             *check_torch_pin(wheel, binaries, stack.torch.packages[0]),
             *check_gpu_code(wheel, binaries, stack, claimed),
             *check_python(wheel, recipe.audit.posix_only if recipe else {}),

@@ -49,7 +49,8 @@ def test_common_system_dlls_are_known_without_the_sdk():
 
 
 def test_a_module_may_lack_its_dll_if_the_package_catches_the_import_error(audit_files, project):
-    files = {"app/_C.pyd": PLAIN, "app/tbb.cp311-win_amd64.pyd": make_dll({"tbb12.dll": ["f"]})}
+    tbb = make_dll({"tbb12.dll": ["f"]}, ["PyInit_tbb"])
+    files = {"app/_C.pyd": PLAIN, "app/tbb.cp311-win_amd64.pyd": tbb}
     guarded = {"app/a.py": "try:\n    from . import tbb\nexcept ImportError:\n    pass\n"}
     result = audit_files(files | guarded)
     assert not result.errors
