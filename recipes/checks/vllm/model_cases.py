@@ -31,8 +31,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "flashinfer-experts": {"moe_backend": "flashinfer_cutlass"},
 }
-# One more format is FP8 with a config that does not name the layers which stay in 16 bits.
-_FORMATS = FORMATS | {"unlisted-fp8": replace(FORMATS["fp8"], others=None)}
+# Two more formats are FP8 with a config that does not name the layers which stay in 16 bits. In the
+# second, such a layer is one of three that vLLM joins.
+_FORMATS = FORMATS | {
+    "unlisted-fp8": replace(FORMATS["fp8"], others=None),
+    "partly-fp8": replace(FORMATS["fp8"], others=None, layers=r".*(?<!\.k)_proj\.weight"),
+}
 # The slowest come first.
 TEXT_CASES = (
     "qwen3.5+awq+mtp+fp8-kv",
@@ -53,6 +57,7 @@ TEXT_CASES = (
 _REFUSALS = {
     "flashinfer-experts": (math.inf, "Leave out --moe-backend"),
     "unlisted-fp8": (math.inf, "no scales for model.layers.0.mlp.gate"),
+    "partly-fp8": (math.inf, "no scales for model.layers.0.self_attn.qkv_proj"),
     "trtllm": (80, "FLASHINFER is not valid"),
     "mxfp4": (80, "Minimum capability: 80"),
     "qwen4": (80, "requires BF16"),

@@ -24,7 +24,7 @@ from harness import require
 from model_cases import TEXT_CASES, refusal_of, write_case
 
 # Humming compiles the 3-bit kernels for the card, and has a check of its own.
-_CASES = [name for name in TEXT_CASES if "3-bit" not in name] + [*RECIPES]
+_CASES = [name for name in TEXT_CASES if "3-bit" not in name] + ["qwen3+partly-fp8", *RECIPES]
 _CASES += [
     f"{name}+compressed-{form}" for name in ("qwen3", "qwen3-moe") for form in ("int4", "fp8")
 ]

@@ -5,32 +5,69 @@ Weights of 8 bits have the shape of ordinary ones, so those load without an erro
 multiplies them by scales that nothing has set. Packed formats fail on their shapes instead.
 """
 
-from collections.abc import Collection
+import functools
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 _MOST_NAMED = 3
 
 
-def _lacks_scales(path: str, layer: Any, loaded: Collection[str]) -> bool:
-    if getattr(getattr(layer, "quant_method", None), "uses_meta_device", False):
-        return False  # vLLM quantizes this layer itself
+def _names(layer: Any) -> tuple[list[str], list[str]]:
+    """Name a layer's 8-bit weights and their scales, if the checkpoint must bring both."""
     own = dict(layer.named_parameters(recurse=False))
-    weights = [name for name in own if name.endswith("weight") and own[name].element_size() == 1]
     scales = [name for name in own if "weight_scale" in name]
+    if not scales or getattr(getattr(layer, "quant_method", None), "uses_meta_device", False):
+        return [], []  # it is not quantized, or vLLM quantizes it itself
+    return [n for n in own if n.endswith("weight") and own[n].element_size() == 1], scales
+
+
+def _lacks_all_scales(path: str, layer: Any, loaded: Collection[str]) -> bool:
+    got_weights, got_scales = (any(f"{path}.{n}" in loaded for n in ns) for ns in _names(layer))
     # A layer that got nothing at all may be one that the model never runs.
-    got_weights, got_scales = (any(f"{path}.{n}" in loaded for n in ns) for ns in (weights, scales))
-    return got_weights and bool(scales) and not got_scales
+    return got_weights and not got_scales
 
 
-def require_scales(model: Any, loaded: Collection[str], model_name: str) -> None:
-    """`loaded` has the names of the parameters that the checkpoint filled."""
-    layers = [path for path, layer in model.named_modules() if _lacks_scales(path, layer, loaded)]
-    if layers:
-        more = f" and {len(layers) - _MOST_NAMED} more" * (len(layers) > _MOST_NAMED)
+def _noting_sizes(loader: Callable[..., Any], sizes: set[int]) -> Callable[..., Any]:
+    @functools.wraps(loader)
+    def load(param: Any, loaded_weight: Any, *args: Any, **options: Any) -> Any:
+        sizes.add(loaded_weight.element_size())
+        return loader(param, loaded_weight, *args, **options)
+
+    return load
+
+
+def load_requiring_scales(model: Any, weights: Iterable[Any], model_name: str) -> Any:
+    """Call `model.load_weights`, and return the names of the parameters that it filled."""
+    layers = dict(model.named_modules())
+    # vLLM joins layers, such as a block's experts. The scales of one part then hide that another
+    # has none, so the sizes of the parts' numbers are noted as they arrive.
+    sizes: dict[str, set[int]] = {path: set() for path in layers}
+    watched = [
+        (path, weight, weight.weight_loader)
+        for path, layer in layers.items()
+        if getattr(layer, "shared_expert_online_loader", None) is None  # it takes both sizes
+        for weight in (getattr(layer, name) for name in _names(layer)[0])
+        if hasattr(weight, "weight_loader")
+    ]
+    for path, weight, loader in watched:
+        weight.weight_loader = _noting_sizes(loader, sizes[path])
+    try:
+        loaded = model.load_weights(weights)
+    finally:
+        for _, weight, loader in reversed(watched):  # tied layers share a weight
+            weight.weight_loader = loader
+    wrong = [
+        path
+        for path, layer in layers.items()
+        if {1} < sizes[path] or _lacks_all_scales(path, layer, loaded or ())
+    ]
+    if wrong:
+        more = f" and {len(wrong) - _MOST_NAMED} more" * (len(wrong) > _MOST_NAMED)
         raise ValueError(
-            f"{model_name} has weights but no scales for {', '.join(layers[:_MOST_NAMED])}{more}, "
-            "although the quantization_config in its config.json says that those layers are "
-            "quantized. The model would give wrong text. Add them to the layers that the "
-            "quantization_config leaves out (modules_to_not_convert, ignored_layers or ignore), "
-            "or download the model again."
+            f"{model_name} has weights but no scales for {', '.join(wrong[:_MOST_NAMED])}{more}, "
+            "or for a part of such a layer, although the quantization_config in its config.json "
+            "says that those layers are quantized. The model would give wrong text. Download it "
+            "again. If a whole layer is meant to stay in 16 bits, add it to those that the "
+            "quantization_config leaves out (modules_to_not_convert, ignored_layers or ignore)."
         )
+    return loaded
