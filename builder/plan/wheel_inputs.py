@@ -15,7 +15,7 @@ _RECIPE_KEYS_IGNORED: dict[str, Any] = {
     # For locking and for commands that start from a finished wheel:
     **dict.fromkeys(("needs", "extras", "audit", "parity", "verify", "bundle", "selftest"), True),
     # For warnings and refusals:
-    **dict.fromkeys(("compatible_with", "never_compiled", "not_ported", "fixes"), True),
+    **dict.fromkeys(("compatible_with", "never_compiled", "not_ported", "fixes", "replaces"), True),
     "build": {"memory_per_job_gb", "memory_per_job_gb_for"},
 }
 _STACK_KEYS_IGNORED: dict[str, Any] = {

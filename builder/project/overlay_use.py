@@ -70,6 +70,7 @@ def require_all_used(project: Project, recipes: Iterable[Recipe], others: Collec
     faults = {path: layout.fault(path) for path in _files(overlay, others)}
     for recipe in recipes:
         faults |= _dropped_changes(project, overlay, recipe)
+        faults |= _left_behind(overlay, recipe, faults)
     if lines := [f"{path}: {fault}" for path, fault in faults.items() if fault]:
         more = [f"and {len(lines) - _MAX_LISTED} more files"] if len(lines) > _MAX_LISTED else []
         raise InputError(
@@ -344,6 +345,32 @@ def _dropped_changes(project: Project, overlay: Path, recipe: Recipe) -> Iterato
             yield patch.path, f"{folder / patch.name} replaces it. Keep only one of the two."
     if not recipe.source and (own or site):
         yield from _not_in_wheel(project.recipe(name, recipe.version), (*own, *site))
+
+
+def _left_behind(overlay: Path, recipe: Recipe, files: Iterable[Path]) -> dict[Path, str]:
+    """Find changes to a version that the recipe replaces, which another stack would excuse."""
+    name, in_overlay = recipe.name, {path: path.relative_to(overlay) for path in files}
+
+    def changes_to(version: str) -> list[Path]:
+        places = (f"patches/{name}/{version}", f"recipes/{name}-{version}.toml")
+        return [
+            path
+            for path, inner in in_overlay.items()
+            if any(map(inner.is_relative_to, (*places, checks_path(name, version))))
+            and not _is_a_note(path, inner.parts)
+        ]
+
+    return {
+        path: (
+            f"it is for {name} {old}, and this stack now builds {recipe.version}. Name {old} under "
+            f"[packages] in recipes/stacks/, or move the change to patches/{name}/ or "
+            f"recipes/{name}.toml, which are for every version. If it is only for another stack, "
+            f"put `replaces = []` into recipes/{name}.toml."
+        )
+        for old in recipe.replaces
+        if not changes_to(recipe.version)
+        for path in changes_to(old)
+    }
 
 
 def _not_in_wheel(written: Recipe, patches: Iterable[Patch]) -> Iterator[tuple[Path, str]]:

@@ -138,6 +138,7 @@ class Recipe(ChecksFile):
     extras: tuple[Name, ...] = ()
     # The versions of torch and of the stack's other packages that this release works with.
     compatible_with: dict[Name, Specifier] = optional({})
+    replaces: tuple[PlainVersion, ...] = optional(())  # earlier versions that another stack keeps
     source: SourcePin | None = None
     wheel: Pin | None = None
     never_compiled: bool = optional(False)  # nobody has yet built the source with this recipe

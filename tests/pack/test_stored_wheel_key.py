@@ -66,6 +66,7 @@ RECIPE_DOES_NOT = {
     "compatible_with": {"torch": ">=2"},
     "never_compiled": True,
     "fixes": {"CVE-2026-1": "fix.patch"},
+    "replaces": ["0.9"],
     "not_ported": ["rocm/*"],
     "audit": {"posix_only": {"a.py": "why"}},
     "parity": {"python_path": ["tools"]},

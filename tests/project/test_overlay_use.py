@@ -94,6 +94,25 @@ def test_notes_and_files_for_other_builds_are_no_fault(overlay, project):
     assert len(make_plan(load_settings()).targets) == 1
 
 
+def test_a_change_to_a_replaced_version_is_refused_though_another_stack_has_it(overlay, project):
+    shutil.copy(builtin_root() / "recipes/stacks/cu121.toml", project.root / "recipes/stacks")
+    project.add("vllm", source=PIN, replaces=["0.7.3"])
+    put(overlay, "patches/vllm/0.7.3/README.md")
+    for name in (
+        "patches/vllm/0.7.3/0001-fix.patch",
+        "patches/vllm/0.7.3/files/a.py",
+        "recipes/vllm-0.7.3.toml",
+        "recipes/checks/vllm/0.7.3.toml",
+    ):
+        path = put(overlay, name)
+        assert problem().startswith(f"{path}: it is for vllm 0.7.3, and this stack now builds 1.0")
+        for way_on, text in {"vllm.toml": "replaces = []", "vllm-1.0.toml": ""}.items():
+            added = write(overlay / "recipes" / way_on, text)
+            make_plan(load_settings())
+            added.unlink()
+        path.unlink()
+
+
 def test_a_mistake_that_only_another_build_meets_does_not_stop_this_one(overlay, project):
     shutil.copy(builtin_root() / "recipes/stacks/cu121.toml", project.root / "recipes/stacks")
     write(overlay / "recipes/stacks/cu121.toml", "unknown = 1")
