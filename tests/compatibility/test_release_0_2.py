@@ -135,6 +135,16 @@ def test_every_setting_is_taken_from_a_file_and_from_its_variable(isolated, monk
                 assert load_settings().model_fields_set == {key}
 
 
+def test_no_built_in_stack_drops_an_overlays_change_to_a_version_that_it_had():
+    then, now = Project(STORED / "project"), Project(CHECKOUT)
+    stacks = [now.stack(cuda) for cuda in now.stacks()]
+    built = {release for stack in stacks for release in stack.all_packages.items()}
+    for stack in stacks:
+        for name, old in built & then.stack(stack.name).all_packages.items():
+            recipe = now.recipe(name, stack.all_packages[name])
+            assert old in (recipe.version, *recipe.replaces), f"{stack.name}: {name} {old}"
+
+
 def test_every_key_of_a_recipe_and_a_stack_opens_whole():
     project = Project(STORED / "project")
     recipe = project.recipe("later", "1.0")

@@ -25,7 +25,7 @@ def test_the_builtin_stack_plans_its_wheels_with_true_labels(winbuild):
         (w["name"], re.sub(r"wb\.\d+", "wb.N", w["version"]), w["origin"]) for w in plan["wheels"]
     ] == [
         ("triton", "3.8.0.post29+wb.N", "repackaged"),
-        ("bitsandbytes", "0.49.2", "unchanged"),
+        ("bitsandbytes", "0.51.0", "unchanged"),
         ("humming-kernels", "0.1.20+wb.N", "repackaged"),
         ("vllm-gguf-plugin", "0.0.5+cu130.torch2.14.wb.N", "compiled"),
         ("xformers", "0.0.35+cu130.torch2.14.wb.N", "compiled"),
@@ -56,7 +56,7 @@ def test_from_source_says_what_is_unpinned_and_never_compiled(winbuild, cuda):
     wheels = [w for w in wheels if w["name"] in ("triton", "bitsandbytes")]
     assert [(w["origin"], w["pinned"], w["never_compiled"]) for w in wheels] == [
         ("compiled", False, True),
-        ("compiled", True, True),
+        ("compiled", cuda == "12.1", True),
     ]
     assert "+msvc.wb." in wheels[0]["version"]
     assert not any(w["never_compiled"] for w in planned(winbuild, "--cuda", cuda)["wheels"][:2])

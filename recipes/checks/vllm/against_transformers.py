@@ -21,7 +21,7 @@ class Fp8Cache(DynamicCache):  # type: ignore[misc]
 def _shortfalls(reference: Any, request: Any, fp8: bool) -> Iterator[tuple[str, Any]]:
     """Measure by how much the logit of each chosen token is below the best."""
     answer = list(request.outputs[0].token_ids)
-    ids = torch.tensor([[*request.prompt_token_ids, *answer]], device="cuda")
+    ids = torch.tensor([[*request.prompt_token_ids, *answer]], device=reference.device)
 
     def logits(cache: Any) -> Any:
         return reference(ids[:, :-1], logits_to_keep=len(answer), past_key_values=cache).logits[0]
@@ -36,7 +36,7 @@ def _shortfalls(reference: Any, request: Any, fp8: bool) -> Iterator[tuple[str, 
 @torch.inference_mode()  # type: ignore[untyped-decorator]
 def compare(model: Path, requests: list[Any], fp8: bool) -> Facts:
     reference = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32, use_kernels=False)
-    reference.cuda()
+    reference.to("cuda" if torch.cuda.is_available() else "cpu")
     each = [dict(_shortfalls(reference, request, fp8)) for request in requests]
     shortfalls = {name: torch.cat([found[name] for found in each]) for name in each[0]}
     return {
