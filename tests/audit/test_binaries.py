@@ -136,8 +136,8 @@ def test_cuda_must_be_the_stacks_and_the_labels(bench, kernels):
     assert "labelled cu131, and cu130 compiled" in found["cuda-version"]
     (target,) = (t for t in bench.work.plan.targets if t.recipe.name == "bitsandbytes")
     with zipfile.ZipFile(bench.work.sources.file(target.recipe.pin, "3.11")) as wheel:
-        old_code = wheel.read("bitsandbytes/libbitsandbytes_cuda121.dll")
-    assert "is for CUDA 12.1" in bench.blocking({"demo/old.dll": old_code})["cuda-version"]
+        old_code = wheel.read("bitsandbytes/libbitsandbytes_cuda124.dll")
+    assert "is for CUDA 12.4" in bench.blocking({"demo/old.dll": old_code})["cuda-version"]
 
 
 def test_architectures_must_be_the_claimed_ones(bench, kernels, valid):

@@ -140,6 +140,7 @@ def pretend_for_libraries(card: Card) -> None:
         get_device_capability=card.capability,
         get_device_properties=properties,
     )
+    answer(torch._C, _cuda_getCurrentRawStream=0)
     if hasattr(torch, "accelerator"):
         answer(torch.accelerator, current_device_index=0, device_count=COUNT)
 
